@@ -9,7 +9,7 @@ from common import Inputs, resident_gb, timed
 from PIL import Image
 
 from nes_hf import NesModel, load_model
-from nes_hf.captioning import caption_batches
+from nes_hf.captioning.batches import caption_batches
 from nes_hf.data.inputs import Input
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.photos import load_photo

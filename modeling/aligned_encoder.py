@@ -1,7 +1,6 @@
 """A vision backbone and a sentence encoder, joined by a small fitted head."""
 
 import inspect
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -17,8 +16,9 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from .encoders import Calibration, Encoder, Hub, auto_options, split_revision
 from .errors import loading
 from .int8 import use_int8
+from .ownership import ATTRIBUTES, NO_CONVERSION
 from .photos import View
-from .storage import FORMAT_VERSION, check_version, digest, folder_digest, read_json, write_json
+from .storage import FORMAT_VERSION, check_version, copy_files, digest, folder_digests, read_json, write_json
 
 SETTINGS = "aligned.json"
 WEIGHTS = "head.safetensors"
@@ -56,9 +56,11 @@ class AlignedEncoder(Encoder):
         super().__init__(hub)
         self.names, self.view, self.pooling, self.width = towers, view, pooling, width
         self.name = " + ".join(Path(name).name for name in towers.values())
-        ids = {role: folder_digest(Path(name)) if Path(name).is_dir() else name for role, name in towers.items()}
-        self.photo_tower_id = digest(ids["photo"], asdict(view))
-        self.text_tower_id = digest(ids["text"], pooling)
+        ids = {role: folder_digests(Path(name)) if Path(name).is_dir() else [name] for role, name in towers.items()}
+        self._tower_ids = [
+            (digest(photo, asdict(view)), digest(text, pooling)) for photo in ids["photo"] for text in ids["text"]
+        ]
+        self.photo_tower_id, self.text_tower_id = self._tower_ids[0]
 
     @classmethod
     def load(cls, folder: Path, hub: Hub | None = None) -> "AlignedEncoder":
@@ -76,16 +78,18 @@ class AlignedEncoder(Encoder):
 
     def finish(self, head: Head, calibration: Calibration) -> None:
         self.head, self.calibration = head, calibration
-        self.fingerprint = digest(self.photo_tower_id, self.text_tower_id, head.outer.weight.half().numpy().tobytes())
+        self.fingerprints = [digest(*ids, head.outer.weight.half().numpy().tobytes()) for ids in self._tower_ids]
+        self.fingerprint = self.fingerprints[0]
 
     def save(self, checkpoint: Path, folder: str) -> str:
         target, towers = checkpoint / folder, dict(self.names)
         target.mkdir(parents=True, exist_ok=True)
         for role, name in self.names.items():
             if Path(name).is_dir():
-                shutil.copytree(name, target / role, ignore=shutil.ignore_patterns(".*"))
+                copy_files(Path(name), target / role)
                 towers[role] = f"./{role}"
         save_file({name: value.half() for name, value in self.head.state_dict().items()}, target / WEIGHTS)
+        (target / ATTRIBUTES).write_text(NO_CONVERSION)
         settings = {"format_version": FORMAT_VERSION, "name": self.name, "towers": towers, "pooling": self.pooling}
         write_json(target / SETTINGS, settings | {"view": asdict(self.view), "calibration": asdict(self.calibration)})
         return folder

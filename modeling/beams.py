@@ -5,6 +5,9 @@ finished prompts until the slowest is done. Here a prompt's beams are further po
 to its own ancestors, so nothing is copied; and a finished prompt leaves the batch.
 """
 
+import inspect
+from functools import partial
+
 import torch
 from torch.nn.functional import pad
 from transformers import DynamicCache, GenerationConfig, GPT2LMHeadModel
@@ -14,6 +17,8 @@ _UNDERSTOOD = {
     *("bos_token_id", "eos_token_id", "pad_token_id", "_from_model_config"),
 }
 _NEVER = -1e9
+# transformers renamed this argument within version 5, and earlier releases swallow the new name without a word.
+CACHE = "cache" if "cache" in inspect.signature(GPT2LMHeadModel.forward).parameters else "past_key_values"
 
 
 def is_plain_beam_search(settings: GenerationConfig) -> bool:
@@ -38,9 +43,8 @@ def beam_search(
     width, end, limit, device = settings.num_beams, settings.eos_token_id, settings.max_new_tokens, embeds.device
     penalty = 1.0 if settings.length_penalty is None else settings.length_penalty
     cache, positions = DynamicCache(config=decoder.config), (mask.cumsum(1) - 1).clamp(min=0)
-    hidden = decoder.transformer(inputs_embeds=embeds, attention_mask=mask, position_ids=positions, cache=cache)[0][
-        :, -1:
-    ]
+    run = partial(decoder.transformer, **{CACHE: cache})
+    hidden = run(inputs_embeds=embeds, attention_mask=mask, position_ids=positions)[0][:, -1:]
 
     best = torch.full((len(embeds), width, limit), end, device=device)
     best_scores = torch.full((len(embeds), width), _NEVER, device=device)
@@ -68,9 +72,7 @@ def beam_search(
         visible = torch.cat([visible, torch.eye(width, dtype=torch.bool, device=device).expand(len(rows), -1, -1)], -1)
         bias = embeds.new_zeros(visible.shape).masked_fill(~visible, torch.finfo(embeds.dtype).min)[:, None]
         places = (last + length).expand(-1, width)
-        hidden = decoder.transformer(
-            tokens[..., -1].contiguous(), attention_mask=bias, position_ids=places, cache=cache
-        )[0]
+        hidden = run(tokens[..., -1].contiguous(), attention_mask=bias, position_ids=places)[0]
 
     returned = best[:, : settings.num_return_sequences or 1].flatten(0, 1)
     return returned[:, : int((returned != end).sum(1).max()) + 1]

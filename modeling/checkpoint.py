@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi
 from transformers import GPT2LMHeadModel, PreTrainedModel
 
 from .configuration_nes import NesConfig
@@ -19,7 +18,9 @@ from .entities import Vocabulary
 from .errors import NesError, loading
 from .ngrams import Rarity, count_ngrams
 from .objects import OBJECT_NAMES
-from .parts import HUB_OPTIONS, Parts, fetch_checkpoint, publish_draft
+from .ownership import saving_into
+from .parts import HUB_OPTIONS, Parts, fetch_checkpoint, seal_draft
+from .privacy import upload_repository
 from .storage import read_json, write_json
 from .terms import TermList, words_of
 
@@ -35,8 +36,7 @@ class NesPreTrainedModel(PreTrainedModel):
     def use_datastore(self, datastore: Datastore | str | os.PathLike) -> None:
         """Retrieve from other captions, without training."""
         store = Datastore.load(Path(datastore)) if isinstance(datastore, str | os.PathLike) else datastore
-        self.parts.check_encoders(store.encoders)
-        self.parts.datastore = store
+        self.parts.use_datastore(store)
         for name in ("nouns", "rarity"):
             self.__dict__.pop(name, None)
 
@@ -128,17 +128,15 @@ class NesPreTrainedModel(PreTrainedModel):
         if not is_main_process:
             return
         folder, borrowed = Path(save_directory), {f"decoder.{name}" for name in self._borrowed_weights()}
-        folder.mkdir(parents=True, exist_ok=True)
         state = kwargs.pop("state_dict", None) or self.state_dict()
         # The output layer is the token embedding, and is tied to it again on loading.
         state = {name: value for name, value in state.items() if name not in borrowed and "lm_head" not in name}
         state = {name: value.half() if half else value for name, value in state.items()}
         push = {name: kwargs.pop(name) for name in ("push_to_hub", "repo_id", "token", "private") if name in kwargs}
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as name:
-            draft = Path(name)
+        with saving_into(folder) as draft:
             super().save_pretrained(draft, state_dict=state, **kwargs)
             write_json(draft / "config.json", read_json(draft / "config.json") | self.parts.save(draft))
-            publish_draft(draft, folder)
+            seal_draft(draft)
         if push.pop("push_to_hub", False):
             self.push_to_hub(push.pop("repo_id", folder.name), **push)
 
@@ -146,10 +144,6 @@ class NesPreTrainedModel(PreTrainedModel):
         self, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **commit: Any
     ) -> Any:
         """Upload the whole repository in one commit; transformers' own method misses nested folders."""
-        api = HfApi(token=token)
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
-            repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-            if commit.get("revision") and not commit.get("create_pr"):
-                api.create_branch(repo_id, branch=commit["revision"], exist_ok=True)
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
+            return upload_repository(Path(folder), repo_id, private, token, **commit)

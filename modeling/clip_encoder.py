@@ -1,7 +1,6 @@
 """Encoders from open_clip."""
 
 import importlib
-import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch import nn
 from .encoders import Calibration, Encoder, Hub, split_revision
 from .errors import NesError, loading
 from .photos import View
-from .storage import digest, files_under, folder_digest, read_json
+from .storage import copy_files, digest, folder_digests, read_json
 
 CONFIG = "open_clip_config.json"
 # For OpenAI's CLIP: the CLIPScore scale, the NES paper's threshold, and ViECap's and IFCap's noise.
@@ -55,8 +54,8 @@ class ClipEncoder(Encoder):
             resize_mode=preprocess.get("resize_mode") or "shortest",
             interpolation=preprocess.get("interpolation") or "bicubic",
         )
-        self.fingerprint = folder_digest(Path(self.repository)) if self.is_local else digest(self.name)
-        self.photo_tower_id = self.text_tower_id = self.fingerprint
+        self.fingerprints = folder_digests(Path(self.repository)) if self.is_local else [digest(self.name)]
+        self.photo_tower_id = self.text_tower_id = self.fingerprint = self.fingerprints[0]
 
     @property
     def is_local(self) -> bool:
@@ -99,13 +98,18 @@ class ClipEncoder(Encoder):
     def _load_tower(self, name: str) -> nn.Module:
         weights = self._weights
         with loading(f"the encoder {self.name}"):
-            return self.library.create_model(
+            model = self.library.create_model(
                 self.architecture,
                 pretrained=None if ":" in self.architecture else weights,
-                precision={torch.bfloat16: "pure_bf16", torch.float16: "pure_fp16"}.get(self.dtype, "fp32"),
                 cache_dir=self.hub.get("cache_dir"),
                 require_pretrained=True,
             )
+        # BatchNorm's running statistics stay whole: small variances vanish in float16, and large ones overflow.
+        for module in model.modules():
+            if not isinstance(module, nn.BatchNorm2d):
+                for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                    tensor.data = tensor.data.to(self.dtype) if tensor.is_floating_point() else tensor.data
+        return model
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -156,9 +160,5 @@ class ClipEncoder(Encoder):
     def save(self, checkpoint: Path, folder: str) -> str:
         if not self.is_local:
             return self.name
-        source = Path(self.repository)
-        for path in files_under(source):
-            target = checkpoint / folder / path.relative_to(source)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target)
+        copy_files(Path(self.repository), checkpoint / folder)
         return f"local-dir:{folder}"

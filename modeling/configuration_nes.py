@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .versions import FLOORS  # noqa: F401  (it must refuse an old transformers before the next line fails)
+
+# isort: split
 from transformers import PreTrainedConfig
 
 from .errors import NesError

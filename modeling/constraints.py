@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import regex
 import torch
 from transformers import LogitsProcessor
 
 from .errors import NesError
-from .terms import inflections, words_of
+from .terms import check_length, inflections, words_of
 
 REQUIRED_BONUS = 4.0  # in nats: enough to bring a word in where it fits, not to force it where it does not
+_BETWEEN_WORDS = regex.compile(r"[\W_]+")
 
 
 def _spelling(text: str) -> str:
     """Lower case, with one space for every run of anything but letters and digits."""
-    return re.sub(r"[\W_]+", " ", text.lower())
+    return _BETWEEN_WORDS.sub(" ", text.lower())
 
 
 def _holds(text: str, forms: frozenset[str] | set[str]) -> bool:
@@ -33,7 +35,7 @@ class Constraints:
     @classmethod
     def of(cls, require: Sequence[str] | str | None, forbid: Sequence[str] | str | None) -> "Constraints":
         required, forbidden = ([given] if isinstance(given, str) else list(given or ()) for given in (require, forbid))
-        if empty := [word for word in required + forbidden if not words_of(word)]:
+        if empty := [word for word in required + forbidden if not words_of(check_length(word))]:
             raise NesError(f"{empty[0]!r} is not a word.")
         forms = frozenset(form for word in forbidden for form in inflections(word))
         if both := [word for word in required if _holds(word, forms)]:

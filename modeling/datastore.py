@@ -1,6 +1,7 @@
-"""Captions, their entities and their embeddings, searched with FAISS."""
+"""Captions, their entities and their embeddings, searched exactly with torch or, if they are many, with FAISS."""
 
 import json
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
 from .errors import NesError, loading
+from .ownership import ATTRIBUTES, NO_CONVERSION, saving_into
 from .storage import read_json, read_manifest, verify_files, write_json, write_manifest
 from .terms import TermList, words_of
 
@@ -42,6 +44,32 @@ def image_mark(image_id: str) -> int:
     return hash(("image", image_id))
 
 
+def limit_faiss_threads() -> None:
+    """Give FAISS torch's number of threads, or one on macOS, where their two copies of OpenMP crash together."""
+    faiss.omp_set_num_threads(1 if sys.platform == "darwin" else torch.get_num_threads())
+
+
+class ExactSearch:
+    """Finds the nearest rows of a FAISS index by matrix products in torch."""
+
+    def __init__(self, index: Any) -> None:
+        self.keys = torch.empty(index.ntotal, index.d)
+        for start in range(0, index.ntotal, _BLOCK):
+            block = index.reconstruct_n(start, min(_BLOCK, index.ntotal - start))
+            self.keys[start : start + _BLOCK] = normalize(torch.from_numpy(block), dim=-1)
+
+    def search(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return cosines and rows as FAISS does: nearest first, and row -1 where the index runs out."""
+        cosines, rows = np.zeros((len(queries), count), np.float32), np.full((len(queries), count), -1)
+        found, step = min(count, len(self.keys)), max(32, 2**25 // max(1, len(self.keys)))
+        for start in range(0, len(queries), step):
+            with torch.autocast("cpu", enabled=False):
+                nearest = (torch.from_numpy(queries[start : start + step]) @ self.keys.T).topk(found)
+            cosines[start : start + step, :found], rows[start : start + step, :found] = nearest
+        order = np.lexsort((-rows, -cosines, rows < 0))  # equal captions keep the order that FAISS gives them
+        return np.take_along_axis(cosines, order, 1), np.take_along_axis(rows, order, 1)
+
+
 def build_index(keys: torch.Tensor, kind: str = "auto") -> Any:
     """`exact` holds float16 vectors, `compressed` a byte for six dimensions, `approximate` searches a few clusters."""
     if kind not in INDEX_KINDS:
@@ -56,7 +84,7 @@ def build_index(keys: torch.Tensor, kind: str = "auto") -> Any:
         recipe = f"PQ{next(parts for parts in range(max(1, width // 6), width + 1) if width % parts == 0)}np"
     else:
         recipe = f"IVF{clusters},PQ{width // 2}x4fs,Refine(SQ8)"
-    faiss.omp_set_num_threads(torch.get_num_threads())
+    limit_faiss_threads()
     index: Any = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
     if recipe.startswith("IVF"):
         coarse = faiss.extract_index_ivf(index)
@@ -93,6 +121,7 @@ class Datastore:
         """Feature vectors, (*rows.shape, width); zeros for row -1."""
         flat = rows.clamp(min=0).flatten()
         if self.features is None:
+            limit_faiss_threads()
             vectors = torch.from_numpy(self.index.reconstruct_batch(flat.numpy()))
         else:
             vectors = self.features[flat].float()
@@ -103,16 +132,7 @@ class Datastore:
 
     @cached_property
     def _searcher(self) -> Any:
-        if isinstance(self.index, faiss.IndexRefine):
-            return self.index
-        # By default FAISS scans once for every query unless there are hundreds, which is several times slower.
-        faiss.cvar.distance_compute_blas_threshold = 4 * self.index.d  # type: ignore[attr-defined]
-        flat = faiss.IndexFlatIP(self.index.d)  # one matrix product beats decoding every code for every query
-        for start in range(0, len(self), _BLOCK):
-            vectors = self.index.reconstruct_n(start, min(_BLOCK, len(self) - start))
-            faiss.normalize_L2(vectors)
-            flat.add(vectors)
-        return flat
+        return self.index if isinstance(self.index, faiss.IndexRefine) else ExactSearch(self.index)
 
     @cached_property
     def _marks(self) -> np.ndarray:
@@ -131,7 +151,7 @@ class Datastore:
 
         `exclude` gives each query the marks of captions and images that it must not retrieve.
         """
-        faiss.omp_set_num_threads(torch.get_num_threads())
+        limit_faiss_threads()
         vectors, searcher = queries.float().cpu().numpy(), self._searcher if index is None else index
         cosines, rows = np.zeros((len(vectors), count), np.float32), np.full((len(vectors), count), -1)
         pending, depth = list(range(len(vectors) if count else 0)), count + (6 if exclude else 0)
@@ -149,17 +169,19 @@ class Datastore:
         return torch.from_numpy(cosines), torch.from_numpy(rows)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "captions.jsonl").write_bytes(self.lines)
-        (folder / "index.faiss").write_bytes(faiss.serialize_index(self.index).data)
-        write_json(folder / "terms.json", self.terms.forms)
-        if self.features is not None:
-            save_file({"features": self.features.half().contiguous()}, folder / "features.safetensors")
-        write_manifest(folder, "datastore", sorted(folder.iterdir()), captions=len(self), encoders=self.encoders)
+        with saving_into(folder) as draft:
+            (draft / "captions.jsonl").write_bytes(self.lines)
+            (draft / "index.faiss").write_bytes(faiss.serialize_index(self.index).data)
+            write_json(draft / "terms.json", self.terms.forms)
+            if self.features is not None:
+                save_file({"features": self.features.half().contiguous()}, draft / "features.safetensors")
+            write_manifest(draft, "datastore", sorted(draft.iterdir()), captions=len(self), encoders=self.encoders)
+            (draft / ATTRIBUTES).write_text(NO_CONVERSION)
 
     @classmethod
     def load(cls, folder: Path, verify: bool = True) -> "Datastore":
         manifest = read_manifest(folder, "datastore")
+        limit_faiss_threads()
         if verify:
             verify_files(folder, manifest)
         with loading(f"the datastore {folder}"), (folder / "index.faiss").open("rb") as file:

@@ -1,14 +1,16 @@
 """GPT-2 behind a soft prefix: its adapter, its input layout, and generation that reads each prompt once."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.functional import layer_norm, linear
 from transformers import DynamicCache, GenerationConfig, GPT2Config, GPT2LMHeadModel
 from transformers.pytorch_utils import Conv1D
 
-from .beams import beam_search, is_plain_beam_search
+from .beams import CACHE, beam_search, is_plain_beam_search
 from .configuration_nes import NesConfig
 from .errors import NesError
 
@@ -25,12 +27,31 @@ class LowRank(Conv1D):
         return super().forward(hidden) + hidden @ self.adapter_down @ self.adapter_up
 
 
+class FinalNorm(nn.LayerNorm):
+    """GPT-2's last normalisation in float32, since a few of its outputs are huge and every logit reads them."""
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Normalise the hidden states."""
+        return layer_norm(hidden.float(), self.normalized_shape, self.weight.float(), self.bias.float(), self.eps)
+
+
+class OutputLayer(nn.Linear):
+    """Logits in float32. GPT-2's lie near -100, where bfloat16 has steps of a half and so picks other tokens."""
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Return the logits. Only training keeps mixed precision, since it picks no token."""
+        with nullcontext() if self.training else torch.autocast(hidden.device.type, enabled=False):
+            return linear(hidden.float(), self.weight.float(), None)
+
+
 def build_decoder(config: NesConfig) -> GPT2LMHeadModel:
     dropouts = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), config.dropout)
     settings = GPT2Config(**(config.decoder_config or {}) | dropouts)
     if settings.activation_function == "gelu_new":
         settings.activation_function = "gelu_pytorch_tanh"  # the same function in one kernel
     decoder = GPT2LMHeadModel(settings)
+    decoder.transformer.ln_f = FinalNorm(settings.n_embd, settings.layer_norm_epsilon)
+    decoder.lm_head.__class__ = OutputLayer  # in place, so that it stays tied to the token embedding
     for name, module in list(decoder.named_modules()):
         if config.lora_rank and isinstance(module, Conv1D):
             decoder.set_submodule(name, LowRank(module.nf, module.nx, config.lora_rank))
@@ -87,8 +108,8 @@ def continue_prompts(
         cache = DynamicCache(config=decoder.config)
         positions = (mask.cumsum(1) - 1).clamp(min=0)
         decoder.transformer(
-            inputs_embeds=embeds[:, :-1], attention_mask=mask[:, :-1], position_ids=positions[:, :-1], cache=cache
+            inputs_embeds=embeds[:, :-1], attention_mask=mask[:, :-1], position_ids=positions[:, :-1], **{CACHE: cache}
         )
         cache.batch_repeat_interleave(copies)
-        arguments["cache"] = cache
+        arguments[CACHE] = cache
     return decoder.generate(inputs_embeds=embeds, attention_mask=mask, generation_config=generation, **arguments)

@@ -15,6 +15,7 @@ from .devices import choose_dtype, has_quick_int8
 from .errors import NesError
 from .photos import View
 from .products import quick_products
+from .terms import check_length
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class Encoder(ABC):
     view: View
     calibration: Calibration
     fingerprint: str  # equal for encoders whose datastores are interchangeable
+    fingerprints: list[str]  # that one, and those that stored data may hold for the same files
     photo_tower_id: str  # these two name the caches
     text_tower_id: str
     has_int8 = False
@@ -111,7 +113,7 @@ class Encoder(ABC):
         vectors = torch.empty(len(texts), self.width)
         if not texts:
             return vectors
-        tokens = self.tokenize(texts)
+        tokens = self.tokenize(list(map(check_length, texts)))
         order = sorted(range(len(texts)), key=lambda row: len(tokens[row]))
         with torch.autocast(self.device.type, enabled=False), quick_products(self.device, self.dtype):
             for start in range(0, len(order), TEXT_BATCH):

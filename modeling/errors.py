@@ -1,13 +1,29 @@
 """The one error that users are meant to read, and the two places where libraries' errors become it."""
 
 import importlib
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=[-_]token[ =])\S+|(?<=://)[^/\s@]+(?=@)")
+
+
+def printable(text: object) -> str:
+    """Return text as one line that is safe to show: control codes spelled out, tokens and passwords hidden."""
+    shown = _TOKEN.sub("***", str(text))
+    if len(token := os.environ.get("HF_TOKEN", "").strip()) > 4:
+        shown = shown.replace(token, "***")
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), shown)
+
 
 class NesError(ValueError):
     """A mistake in the input. The message names the cause and, where there is one, the cure."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def require(module: str, extra: str) -> Any:
@@ -18,6 +34,23 @@ def require(module: str, extra: str) -> Any:
         raise NesError(f'{module} is not installed. In the nes-hf folder, run: pip install ".[{extra}]"') from error
 
 
+def reason_for(error: BaseException) -> str:
+    """Return one line on why a library failed. The Hub's clients blame the connection for most failures."""
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    if not re.search("connect", first_line, re.IGNORECASE):
+        return first_line
+    for cause in causes:
+        if status := getattr(getattr(cause, "response", None), "status_code", None):
+            advice = "Check the name, and log in with `hf auth login` if it is private or gated."
+            return f"the Hub answered {status}. {advice if status in (401, 403, 404) else 'Try again later.'}"
+    if re.search("OfflineMode|outgoing traffic has been disabled", repr(causes)):
+        return "it has not been downloaded, and downloads are switched off (--offline)."
+    return first_line if re.search("Connect|Timeout|Proxy|Network", repr(list(map(type, causes)))) else str(causes[-1])
+
+
 @contextmanager
 def loading(what: str) -> Iterator[None]:
     """Shorten a loader's failure to one line that says what was being loaded."""
@@ -26,5 +59,4 @@ def loading(what: str) -> Iterator[None]:
     except NesError:
         raise
     except Exception as error:
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise NesError(f"Cannot load {what}: {reason}") from error
+        raise NesError(f"Cannot load {what}: {reason_for(error)}") from error

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file, save_file
 from transformers import GPT2Tokenizer
 from transformers.utils import cached_file
 
@@ -17,9 +16,11 @@ from .datastore import Datastore
 from .encoders import Encoder, Hub
 from .entities import Vocabulary
 from .errors import NesError, loading
+from .ownership import ATTRIBUTES, NO_CONVERSION, move_into
+from .privacy import card_without_secrets, history_without_secrets
 from .processing_nes import NesProcessor
 from .storage import MANIFEST, files_under, read_json, read_manifest, verify_files, write_json, write_manifest
-from .terms import TermList
+from .term_vectors import load_vocabulary, save_vocabulary
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 REMOTE_CODE = {
@@ -60,17 +61,41 @@ def fetch_checkpoint(name: str | os.PathLike, hub: Hub, **where: Any) -> Path:
     return folder
 
 
-def publish_draft(draft: Path, folder: Path) -> None:
-    """Move a finished checkpoint into a folder that may hold other things. Its manifest arrives last."""
+def checkpoint_file_names() -> list[str]:
+    """Return the files that saving a checkpoint may write, those of local towers aside."""
+    names = "config generation_config history manifest processor_config terms tokenizer tokenizer_config"
+    names += " datastore/manifest datastore/terms encoder/aligned encoder/open_clip_config"
+    others = ["model.safetensors", "terms.safetensors", "datastore/captions.jsonl", "datastore/index.faiss"]
+    return [*(f"{name}.json" for name in names.split()), *others, *(path.name for path in _source_files())]
+
+
+def _source_files() -> list[Path]:
+    return sorted(Path(__file__).parent.glob("[!_]*.py"))
+
+
+def read_card(folder: Path) -> str | None:
+    """Return a folder's model card, without any token in it, or None if it has none."""
+    path = folder / "README.md"
+    return card_without_secrets(path.read_text("utf-8", "surrogateescape")) if path.is_file() else None
+
+
+def seal_draft(draft: Path) -> None:
+    """Give a finished checkpoint its manifest, and keep git from changing the files that this seals."""
     files = files_under(draft)
     editable = [path for path in files if path.parent == draft and path.suffix == ".json"]
-    sealed = [path for path in files if path not in editable and path.suffix not in (".py", ".md")]
+    sealed = [
+        path for path in files if path not in editable and not (path.parent == draft and path.suffix in (".py", ".md"))
+    ]
     write_manifest(draft, "checkpoint", sealed, editable=[path.name for path in editable])
-    (folder / MANIFEST).unlink(missing_ok=True)
-    for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
-        if (folder / path.name).is_dir():
-            shutil.rmtree(folder / path.name)
-        os.replace(path, folder / path.name)
+    # Subfolders get their own, since a clone of a Hub repository keeps the one at its top.
+    for folder in (draft, *filter(Path.is_dir, draft.iterdir())):
+        (folder / ATTRIBUTES).write_text(NO_CONVERSION)
+
+
+def publish_draft(draft: Path, folder: Path) -> None:
+    """Move a finished checkpoint into a folder that may hold other things."""
+    seal_draft(draft)
+    move_into(draft, folder)
 
 
 @dataclass
@@ -97,27 +122,36 @@ class Parts:
     def check_encoders(
         self, encoders: dict[str, dict[str, str]], what: str = "The datastore", command: str = "nes-hf index"
     ) -> None:
+        accepted = {"retrieval": self.retrieval_encoder.fingerprints, "feature": self.encoder.fingerprints}
         for role, own in self.encoder_record.items():
-            if (other := encoders[role])["fingerprint"] != own["fingerprint"]:
+            if (other := encoders[role])["fingerprint"] not in accepted[role]:
                 raise NesError(
                     f"{what} was made with another {role} encoder: {other['name']} ({other['fingerprint'][:8]}), "
                     f"where this model has {own['name']} ({own['fingerprint'][:8]}). Rebuild it with `{command}`."
                 )
 
+    def use_datastore(self, datastore: Datastore) -> None:
+        """Take a datastore that was made with these encoders."""
+        self.check_encoders(datastore.encoders)
+        self.datastore, datastore.encoders = datastore, self.encoder_record
+
     @classmethod
     def load(cls, folder: Path, config: NesConfig, hub: Hub) -> "Parts":
         encoder = load_encoder(config.encoder, hub, folder)
         retrieval = load_encoder(config.retrieval_encoder, hub, folder) if config.retrieval_encoder else encoder
+        datastore = Datastore.load(folder / "datastore", verify=False)  # the checkpoint's manifest covers it
         with loading(f"the checkpoint {folder}"):
-            terms, vectors = TermList(read_json(folder / "terms.json")), load_file(folder / "terms.safetensors")
-            if len(terms) != len(vectors["vectors"]):
-                raise NesError(f"{folder / 'terms.json'} is damaged: it does not match terms.safetensors.")
-            vocabulary = Vocabulary(terms, config.entity_templates, encoder.embed_texts, vectors["vectors"])
+            vocabulary = load_vocabulary(folder, config.entity_templates, encoder.embed_texts, datastore.terms)
             parts = cls(encoder, retrieval, GPT2Tokenizer.from_pretrained(folder), vocabulary)
-        parts.datastore = Datastore.load(folder / "datastore", verify=False)  # the checkpoint's manifest covers it
-        parts.check_encoders(parts.datastore.encoders)
-        parts.card = (folder / "README.md").read_text(encoding="utf-8") if (folder / "README.md").exists() else None
-        parts.history = read_json(folder / "history.json")
+            if parts.tokenizer.eos_token_id != (config.decoder_config or {}).get(
+                "eos_token_id", parts.tokenizer.eos_token_id
+            ):
+                raise NesError(f"{folder / 'tokenizer.json'} is damaged, or is another model's. Copy it again.")
+            parts.use_datastore(datastore)
+            parts.card, parts.history = (
+                read_card(folder),
+                history_without_secrets(read_json(folder / "history.json"), folder),
+            )
         return parts
 
     def save(self, folder: Path) -> dict[str, Any]:
@@ -126,12 +160,11 @@ class Parts:
             raise NesError("The model has no datastore, so its checkpoint could not caption.")
         self.datastore.save(folder / "datastore")
         self.processor.save_pretrained(folder)
-        write_json(folder / "terms.json", self.vocabulary.terms.forms)
-        save_file({"vectors": self.vocabulary.vectors.half()}, folder / "terms.safetensors")
+        save_vocabulary(self.vocabulary, folder)
         write_json(folder / "history.json", self.history)
         if self.card:
-            (folder / "README.md").write_text(self.card, encoding="utf-8")
-        for source in Path(__file__).parent.glob("[!_]*.py"):
+            (folder / "README.md").write_text(self.card, "utf-8", "surrogateescape")
+        for source in _source_files():
             shutil.copyfile(source, folder / source.name)
         separate = self.retrieval_encoder is not self.encoder
         return REMOTE_CODE | {

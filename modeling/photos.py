@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,14 +13,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
+from .colours import to_srgb
 from .errors import NesError, loading, require
 
 MAX_PIXELS = 500_000_000  # the largest multi-shot cameras write 400 million
-HEIC_ENDINGS = (".heic", ".heif")
-PHOTO_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif")
+HEIC_ENDINGS = (".heic", ".heif", ".hif")
+PHOTO_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif")
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF")
+_LARGEST_PROFILE = 64 << 20  # bytes; Pillow refuses a PNG whose colour profile is over 1 MB
+_END_OF_JPEG = b"\xff\xd9"
+_TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation
 _pillow_limit = threading.RLock()
 
 PhotoSource = str | os.PathLike | bytes | Image.Image
@@ -37,31 +42,60 @@ def _readable_formats() -> list[str]:
 def _without_pillow_limit() -> Iterator[None]:
     """Pillow refuses a 200-megapixel phone photo, so MAX_PIXELS stands in for its limit."""
     with _pillow_limit:
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        limits = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+        Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = None, _LARGEST_PROFILE
         try:
             yield
         finally:
-            Image.MAX_IMAGE_PIXELS = limit
+            Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = limits
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        if image.mode.startswith("I;16"):
-            white = 65535.0
-        else:  # these modes declare no range
-            white = next((top for top in (1.0, 255.0, 65535.0) if values.max() <= top), float(values.max()))
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _orientation(image: Image.Image) -> int:
+    """Viewers show a photo whose EXIF is faulty, so it counts as upright."""
+    with suppress(SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return 1
 
 
 def _upright(image: Image.Image, scale: float) -> Image.Image:
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    photo = _to_rgb(ImageOps.exif_transpose(image))
-    photo.info |= {"reduced_by": scale, "stored_orientation": orientation}
+    stored = _orientation(image)
+    image.load()  # which turns a TIFF, and takes away its orientation
+    photo, turn = to_srgb(image), _TURNS.get(_orientation(image))
+    photo = photo if turn is None else photo.transpose(turn)
+    photo.info = {"reduced_by": scale, "stored_orientation": stored}
     return photo
+
+
+def _without_end_marker(content: bytes, name: str, min_side: int | None) -> Image.Image:
+    """A JPEG that lacks only its end marker looks the same whatever follows it. One that was cut short does not."""
+    first, second = (_decode(content + filler + _END_OF_JPEG, name, min_side) for filler in (b"", b"\x55" * 64))
+    if first.tobytes() != second.tobytes():
+        raise NesError(f"Cannot load {name}: the file is cut short.")
+    return first
+
+
+def _decode(source: bytes | Path, name: str, min_side: int | None) -> Image.Image:
+    with ExitStack() as stack:
+        try:
+            with _without_pillow_limit():
+                file = io.BytesIO(source) if isinstance(source, bytes) else source
+                image = stack.enter_context(Image.open(file, formats=_readable_formats()))
+        except UnidentifiedImageError:
+            raise NesError(f"Cannot load {name}: it is not an image in a known format.") from None
+        width, height = image.size
+        if width * height > MAX_PIXELS:
+            raise NesError(f"Cannot load {name}: {width} x {height} is past the limit of {MAX_PIXELS:,} pixels.")
+        if width * height > (Image.MAX_IMAGE_PIXELS or 50_000_000):
+            stack.enter_context(_without_pillow_limit())
+        if min_side:
+            image.draft(None, (min_side, min_side))
+        try:
+            return _upright(image, width / image.width)
+        except OSError:
+            content = source if isinstance(source, bytes) else source.read_bytes()
+            if image.format not in ("JPEG", "MPO") or content.endswith(_END_OF_JPEG):
+                raise
+    return _without_end_marker(content, name, min_side)
 
 
 def load_photo(source: PhotoSource, min_side: int | None = None) -> Image.Image:
@@ -76,21 +110,8 @@ def load_photo(source: PhotoSource, min_side: int | None = None) -> Image.Image:
     name = "the photo" if isinstance(source, bytes) else os.fspath(source)
     if name.lower().endswith(HEIC_ENDINGS):
         require("pillow_heif", "heic")
-    with loading(name), ExitStack() as stack:
-        file: Any = io.BytesIO(source) if isinstance(source, bytes) else Path(source)
-        try:
-            with _without_pillow_limit():
-                image = stack.enter_context(Image.open(file, formats=_readable_formats()))
-        except UnidentifiedImageError:
-            raise NesError(f"Cannot load {name}: it is not an image in a known format.") from None
-        width, height = image.size
-        if width * height > MAX_PIXELS:
-            raise NesError(f"Cannot load {name}: {width} x {height} is past the limit of {MAX_PIXELS:,} pixels.")
-        if width * height > (Image.MAX_IMAGE_PIXELS or 50_000_000):
-            stack.enter_context(_without_pillow_limit())
-        if min_side:
-            image.draft(None, (min_side, min_side))
-        return _upright(image, width / image.width)
+    with loading(name):
+        return _decode(source if isinstance(source, bytes) else Path(source), name, min_side)
 
 
 @dataclass(frozen=True)

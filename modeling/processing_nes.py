@@ -9,6 +9,8 @@ from transformers import BatchFeature, ProcessorMixin
 
 from .errors import NesError
 from .photos import PhotoSource, View, load_photo
+from .terms import check_length
+from .versions import FLOORS  # noqa: F401  (importing it refuses libraries that are too old)
 
 
 def as_list(photos: Any) -> list[Any]:
@@ -50,11 +52,13 @@ class NesProcessor(ProcessorMixin):
 
     def encode(self, captions: Sequence[str]) -> list[list[int]]:
         """Each caption's tokens, and the end of text."""
-        rows = self.tokenizer(list(captions), add_special_tokens=False, split_special_tokens=True, verbose=False)
+        rows = self.tokenizer(
+            list(map(check_length, captions)), add_special_tokens=False, split_special_tokens=True, verbose=False
+        )
         return [[*row, self.tokenizer.eos_token_id] for row in rows["input_ids"]]
 
 
 def tidy(caption: str) -> str:
     """One capital and one full stop, so that beams are not spent on the ways of typing one sentence."""
     text = re.sub(r" ([,.!?;:]|'s\b)", r"\1", caption.lower() if caption.isupper() else caption).rstrip(" .")
-    return text[:1].upper() + text[1:] + ("" if text.endswith(("!", "?", "。")) else ".")
+    return text[:1].upper() + text[1:] + ("" if text.endswith(("!", "?", "。", "।")) else ".")

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .devices import cpu_features
+
 FEWEST_ROWS = 4  # for a single row, MKL is the quicker
 
 
@@ -29,6 +31,6 @@ class OneDnnProducts(TorchFunctionMode):
 
 def quick_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
     """For inference. It applies to AMD CPUs with AVX-512."""
-    cpu = torch.cpu.get_capabilities()
+    cpu = cpu_features()
     gains = str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_f") and torch.backends.mkldnn.is_available()
     return OneDnnProducts() if gains and (device.type, dtype) == ("cpu", torch.float32) else nullcontext()

@@ -6,7 +6,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from .errors import NesError, loading
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+LONGEST_NAME = 255  # bytes
+LFS_POINTER = b"version https://git-lfs"
 
 
 def digest(*parts: Any) -> str:
@@ -24,12 +26,23 @@ def digest(*parts: Any) -> str:
     return hashed.hexdigest()[:32]
 
 
-def files_under(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+def is_litter(name: str) -> bool:
+    """Return whether a file manager left this file, unasked."""
+    return name.lower() in ("desktop.ini", "thumbs.db", "ehthumbs.db", "icon\r")
+
+
+def files_under(folder: Path, litter: bool = False) -> list[Path]:
+    """Return the files at any depth, hidden ones aside, in an order that is the same on every system."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and (litter or not is_litter(path.name)))
+    visible = (path for path in paths if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    return sorted(visible, key=lambda path: path.parts)
+
+
+def copy_files(source: Path, target: Path) -> None:
+    """Copy the files that `files_under` finds, and so those that a folder's digest covers."""
+    for path in files_under(source):
+        (copy := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
 
 
 def checksum(path: Path) -> int:
@@ -40,8 +53,33 @@ def checksum(path: Path) -> int:
     return value
 
 
+def folder_digests(folder: Path) -> list[str]:
+    """Return a folder's digest, then those that stored data may hold: with litter, or in Windows' order."""
+    sums = [(path.relative_to(folder).as_posix(), checksum(path)) for path in files_under(folder, litter=True)]
+    listings = [[entry for entry in sums if not is_litter(Path(entry[0]).name)], sums]
+    listings += [sorted(listing, key=lambda entry: entry[0].lower().split("/")) for listing in listings]
+    return list(dict.fromkeys(map(digest, listings)))
+
+
 def folder_digest(folder: Path) -> str:
-    return digest([(path.relative_to(folder).as_posix(), checksum(path)) for path in files_under(folder)])
+    """Return a short name for the content of a folder."""
+    return folder_digests(folder)[0]
+
+
+def name_beside(path: Path, template: str) -> Path:
+    """Return the path beside this one with its name put into `template`, shortened if no file system would hold it."""
+    fits = len(os.fsencode(template.format(path.name))) <= LONGEST_NAME
+    return path.with_name(template.format(path.name if fits else f"{path.name[:40]}-{digest(os.fsencode(path.name))}"))
+
+
+def apply_umask(folder: Path) -> None:
+    """Give a new folder's files the mode of any new file; safetensors makes its own readable by their owner alone."""
+    (probe := folder / ".mode").touch()
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with suppress(OSError):  # some network and FAT volumes have no modes
+                shutil.copymode(probe, path)
+    probe.unlink()
 
 
 def _remove(path: Path) -> None:
@@ -56,13 +94,16 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path for a file or folder, which takes the place of `path` once the block succeeds."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (path.with_name(f".{path.name}.{ending}") for ending in ("draft", "old"))
+    draft, old = (name_beside(path, ".{}." + ending) for ending in ("draft", "old"))
     _remove(draft)
     try:
         yield draft
         if path.is_dir():
             _remove(old)
             path.rename(old)
+        elif path.exists():
+            with suppress(OSError):
+                shutil.copymode(path, draft)
         os.replace(draft, path)
         _remove(old)
     finally:
@@ -71,7 +112,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
 
 
 def read_json(path: Path) -> Any:
@@ -101,12 +142,29 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     check_version(manifest.get("format_version"), folder)
     if manifest.get("kind") != kind:
         raise NesError(f"{folder} is not a {kind}: it holds a {manifest.get('kind')}.")
-    if any(Path(name).anchor or ".." in Path(name).parts for name in manifest["files"]):
+    if any(
+        Path(name).anchor or ".." in Path(name).parts for name in [*manifest["files"], *manifest.get("editable", ())]
+    ):
         raise NesError(f"{folder} is damaged: its manifest lists files outside it.")
     return manifest
 
 
+def _damage(path: Path, expected: int) -> str:
+    content = path.read_bytes() if path.is_file() and path.stat().st_size < 1 << 28 else b""
+    if content.startswith(LFS_POINTER):
+        return "is a Git LFS pointer, not the file itself. Run `git lfs pull`."
+    if content and zlib.crc32(content.replace(b"\r\n", b"\n")) == expected:
+        return "had its line endings changed. Clone it again with `git clone --config core.autocrlf=false`."
+    return "is missing or damaged. Copy, download or build it again."
+
+
 def verify_files(folder: Path, manifest: dict[str, Any]) -> None:
+    """Refuse a folder that lacks a file of its manifest, or whose checksums differ."""
+    for name in manifest.get("editable", ()):
+        if not (folder / name).is_file():
+            raise NesError(f"{folder / name} {_damage(folder / name, 0)}")
     for name, expected in manifest["files"].items():
+        if is_litter(Path(name).name):
+            continue
         if not (folder / name).is_file() or checksum(folder / name) != expected:
-            raise NesError(f"{folder / name} is missing or damaged. Copy, download or build it again.")
+            raise NesError(f"{folder / name} {_damage(folder / name, expected)}")

@@ -4,7 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-_WORD = re.compile(r"[^\W_]+")
+import regex
+
+from .errors import NesError
+
+LONGEST_TEXT = 100_000  # characters; tokenizers run out of memory on a text of several megabytes
+_WORD = regex.compile(r"[^\W_]+")  # `re` would split Indic words at their vowel signs
 _IRREGULAR = {
     "child": "children", "foot": "feet", "goose": "geese", "mouse": "mice", "ox": "oxen", "person": "people",
     "tooth": "teeth", "cactus": "cacti", "fungus": "fungi", "die": "dice", "grandchild": "grandchildren",
@@ -16,6 +21,13 @@ class Mention(NamedTuple):
     term: str
     start: int
     end: int
+
+
+def check_length(text: str, where: str = "A text") -> str:
+    """Return the text, or refuse one that is far too long to be a caption."""
+    if len(text) > LONGEST_TEXT:
+        raise NesError(f"{where} has {len(text):,} characters, and the limit for a caption is {LONGEST_TEXT:,}.")
+    return text
 
 
 def words_of(text: str) -> list[str]:

@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 import tiny
+from stand_in_hub import StandInHub
 
 import nes_hf
 from nes_hf.cli import main
@@ -124,3 +126,33 @@ def starter():
     except nes_hf.NesError as error:
         pytest.skip(f"The starter's encoder cannot be downloaded: {error}")
     return model
+
+
+@pytest.fixture
+def quick_load(model, monkeypatch):
+    """Every load gives the one tiny model, which spares tests of many runs most of their time."""
+    monkeypatch.setattr(nes_hf.NesModel, "from_pretrained", lambda *_, **__: model)
+
+
+@pytest.fixture
+def hub():
+    with StandInHub() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def with_hub(hub, tmp_path):
+    """Runs Python code in a process whose Hub is the stand-in, with caches of its own."""
+
+    def run(code, *arguments):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        environment |= {"HF_ENDPOINT": hub.address, "HF_HUB_DISABLE_XET": "1"}
+        environment |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "usual")}
+        command = [sys.executable, "-c", code, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done.stdout, done.stderr
+
+    return run

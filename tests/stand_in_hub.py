@@ -7,7 +7,7 @@ import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-TOKEN = "hf_test"
+TOKEN = "hf_" + "test" * 8
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -27,13 +27,19 @@ class Handler(BaseHTTPRequestHandler):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         hub.requests.append(path)
+        if "/refused/" in path:
+            return self.reply(403, {"error": "Forbidden"})
         if path == "/api/validate-yaml":
             return self.reply(200, {})
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self.reply(401, {"error": "Invalid credentials"})
         if path == "/api/repos/create":
-            own = json.loads(body)
-            return self.reply(200, {"url": f"{hub.address}/{own['organization']}/{own['name']}"})
+            wanted = json.loads(body)
+            name = f"{wanted['organization']}/{wanted['name']}"
+            if (name, "main") not in hub.revisions:
+                hub.add(name, "main", {})
+                hub.private |= {name} if wanted.get("private") or wanted.get("visibility") == "private" else set()
+            return self.reply(200, {"url": f"{hub.address}/{name}"})
         if found := re.fullmatch(r"/api/models/(.+)/(branch|preupload|commit)/(.+)", path):
             if found[2] == "commit":
                 files = [row["value"] for row in map(json.loads, body.splitlines()) if row["key"] == "file"]
@@ -52,7 +58,15 @@ class Handler(BaseHTTPRequestHandler):
             ]
             return self.reply(200, [own for own in listed if own["path"].startswith(found[4])])
         if found[2] != "resolve":
-            return self.reply(200, {"id": found[1], "sha": commit, "siblings": [{"rfilename": name} for name in files]})
+            return self.reply(
+                200,
+                {
+                    "id": found[1],
+                    "sha": commit,
+                    "private": found[1] in hub.private,
+                    "siblings": [{"rfilename": name} for name in files],
+                },
+            )
         if found[4] not in files:
             return self.reply(404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
         return self.reply(200, files[found[4]], X_Repo_Commit=commit, ETag=hashlib.sha1(files[found[4]]).hexdigest())
@@ -64,6 +78,7 @@ class StandInHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.address, self.revisions, self.requests = f"http://127.0.0.1:{self.server_port}", {}, []
+        self.private = set()
 
     def add(self, repository, branch, files):
         commit = hashlib.sha1(repr((repository, sorted(files.items()))).encode()).hexdigest()

@@ -118,15 +118,16 @@ def test_int8_stays_near_float32_and_has_a_cache_of_its_own(world, photos):
 
 @pytest.mark.parametrize("vnni", [True, False])
 def test_int8_warns_on_a_cpu_without_the_instructions(world, monkeypatch, caplog, vnni):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": vnni})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": vnni}, raising=False)
     load_encoder(str(world / "encoder")).place(torch.device("cpu"), "int8")
     assert ("far slower" in caplog.text) != vnni
 
 
 @pytest.mark.parametrize(("vnni", "bfloat16"), [(True, True), (True, False), (False, False)])
 def test_fastest_is_int8_only_where_nothing_is_quicker(world, monkeypatch, vnni, bfloat16):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": vnni})
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bfloat16)
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: {"avx512_vnni": vnni, "avx512_bf16": bfloat16}, raising=False
+    )
     encoder, cpu = load_encoder(str(world / "encoder")), torch.device("cpu")
     assert encoder.place(cpu, "fastest").int8 == (vnni and not bfloat16)
     assert encoder.dtype == (torch.bfloat16 if bfloat16 else torch.float32)

@@ -31,6 +31,20 @@ def test_a_stored_checkpoint_and_datastore_give_their_captions(expected, datasto
     assert own.entity_scores == pytest.approx(theirs["entity_scores"], abs=1e-3)
 
 
+@pytest.mark.parametrize(("case", "options"), [("default", {}), ("forbid dog", {"forbid": "dog"})])
+def test_a_stored_checkpoint_chooses_among_candidates_as_it_did(case, options):
+    expected = json.loads((STORED / "candidates" / "expected.json").read_text())[case]
+    model = nes_hf.load_model(STORED / "candidates" / "checkpoint", device="cpu")
+    photos = [STORED / "candidates" / "photos" / name for name in expected]
+    for ours, stored in zip(
+        model.describe_photos(photos, num_return_sequences=2, **options), expected.values(), strict=True
+    ):
+        for description, row in zip(ours, stored, strict=True):
+            for name, value in row.items():
+                exact = isinstance(value, str | list)
+                assert getattr(description, name) == (value if exact else pytest.approx(value, abs=2e-3)), name
+
+
 def test_stored_prepared_data_opens_and_trains(expected, tmp_path):
     scores = Shards.open(STORED / "synthetic", "synthetic images").read()["clip_score"].to_pylist()
     assert scores == pytest.approx(expected["synthetic"])

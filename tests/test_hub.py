@@ -1,12 +1,7 @@
 import json
-import os
-import subprocess
-import sys
-import threading
 
-import pytest
 from huggingface_hub import ModelCard
-from stand_in_hub import TOKEN, StandInHub
+from stand_in_hub import TOKEN
 
 SESSION = """
 import json, sys
@@ -40,29 +35,11 @@ assert not os.path.exists(os.environ["HF_HUB_CACHE"])
 """
 
 
-@pytest.fixture
-def hub():
-    with StandInHub() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def test_push_and_load_with_revision_token_cache_and_offline(hub, world, checkpoint, flags, tmp_path):
+def test_push_and_load_with_revision_token_cache_and_offline(hub, with_hub, world, checkpoint, flags, tmp_path):
     for name, branch in (("vision", "main"), ("text", "v1")):
         hub.add(f"me/{name}", branch, {path.name: path.read_bytes() for path in (world / name).iterdir()})
     (tmp_path / "scores.json").write_text('{"cider": 12.5}')
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    environment |= {
-        "HF_ENDPOINT": hub.address,
-        "HF_HOME": str(tmp_path / "home"),
-        "HF_HUB_CACHE": str(tmp_path / "usual"),
-        "HF_HUB_DISABLE_XET": "1",
-    }
-    command = [sys.executable, "-c", SESSION, world, tmp_path, TOKEN, json.dumps(flags, default=str)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert "hf auth login" in done.stderr
+    assert "hf auth login" in with_hub(SESSION, world, tmp_path, TOKEN, json.dumps(flags, default=str))[1]
     files = hub.revisions["me/model", "v2"][1]
     assert {"datastore/index.faiss", "encoder/head.safetensors", "modeling_nes.py"} <= files.keys()
     card = ModelCard(files["README.md"].decode())
@@ -71,3 +48,31 @@ def test_push_and_load_with_revision_token_cache_and_offline(hub, world, checkpo
         and "| cider | `12.5` |" in card.text
         and "| max_steps | `4` |" in card.text
     )
+
+
+UPLOADS = """
+import json, sys
+import nes_hf
+from nes_hf.cli import main
+
+work, token, flags = *sys.argv[1:3], json.loads(sys.argv[3])
+hub = {"push_to_hub": True, "hub_token": token, "hub_model_id": "me/trained", "hub_private_repo": True}
+nes_hf.train(**flags | hub | {"output_dir": f"{work}/model", "save_steps": 2, "overwrite": True})
+print(len(nes_hf.load_model("me/trained", token=token).datastore))
+print(main(["push", "me/public", "--model", f"{work}/model", "--private", "--token", token]))
+print(main(["export", "--model", "refused/model", "--output", f"{work}/out"]))
+"""
+
+
+def test_training_uploads_a_whole_model_and_no_secret(hub, with_hub, flags, tmp_path):
+    hub.add("me/public", "main", {})
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "diary.txt").write_text("private")
+    output, messages = with_hub(UPLOADS, tmp_path, TOKEN, json.dumps(flags, default=str))
+    assert output.split()[-3:] == ["36", "2", "2"]
+    uploaded = hub.revisions["me/trained", "main"][1]
+    assert "me/trained" in hub.private and "diary.txt" not in uploaded and ".gitattributes" in uploaded
+    saved = [path.read_bytes() for path in (tmp_path / "model").rglob("*") if path.is_file()]
+    assert not any(TOKEN.encode() in content for content in [*uploaded.values(), *saved, (output + messages).encode()])
+    assert "me/public exists and is public" in messages and not hub.revisions["me/public", "main"][1]
+    assert "the Hub answered 403" in messages and "connect" not in messages

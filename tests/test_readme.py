@@ -32,7 +32,7 @@ def test_the_readme_runs(starter, user, cli, monkeypatch):
     pytest.importorskip("en_core_web_sm", reason="spaCy's English model is not installed")
     reached = []  # these two serve and upload; test_demo.py and test_hub.py run them for real
     monkeypatch.setattr("nes_hf.demo.launch", lambda **_: reached.append("demo"))
-    monkeypatch.setattr("nes_hf.publishing.push", lambda name, **flags: reached.append(is_ready_to_push(**flags)))
+    monkeypatch.setattr("nes_hf.hub.publishing.push", lambda name, **flags: reached.append(is_ready_to_push(**flags)))
     output = ""
     for language, code in BLOCKS:
         if language == "python":

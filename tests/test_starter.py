@@ -11,7 +11,7 @@ from huggingface_hub import ModelCard
 from PIL import Image
 
 import nes_hf
-from nes_hf.checkpoints import locate
+from nes_hf.hub.loading import locate
 from nes_hf.modeling.datastore import text_mark
 from nes_hf.preparation.paraphrasing import paraphrase
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names are imported on first use, so that `nes-hf --help` does not wait for torch.
 _HOMES = {
@@ -14,13 +14,13 @@ _HOMES = {
     "NesProcessor": "modeling.processing_nes",
     "align": "preparation.alignment",
     "build_counterfactuals": "counterfactual.building",
-    "caption_photos": "captioning",
+    "caption_photos": "captioning.run",
     "evaluate_predictions": "evaluation.scoring",
     "explain": "counterfactual.attribution",
-    "export": "publishing",
+    "export": "hub.publishing",
     "index": "preparation.indexing",
-    "load_model": "checkpoints",
-    "push": "publishing",
+    "load_model": "hub.loading",
+    "push": "hub.publishing",
     "synthesize": "preparation.synthesis",
     "train": "training.run",
 }

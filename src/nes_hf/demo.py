@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
-from nes_hf.checkpoints import load_model
 from nes_hf.counterfactual.regions import outline
+from nes_hf.hub.loading import load_model
 from nes_hf.modeling.describing import Description
 from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.modeling_nes import NesModel

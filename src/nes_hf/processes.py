@@ -4,8 +4,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
+from typing import Any
 
 import torch
+
+
+@cache
+def _patient_group() -> Any:
+    """The default group gives up at a barrier within minutes, and one process may prepare data for hours."""
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("gloo")
+    return torch.distributed.new_group(backend="gloo", timeout=timedelta(days=7))
 
 
 class Processes:
@@ -15,10 +25,7 @@ class Processes:
         self.rank, self.count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         if self.count > 1 and torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        if self.count > 1 and not torch.distributed.is_initialized():
-            torch.distributed.init_process_group(
-                "gloo", timeout=timedelta(days=7)
-            )  # one may finish long before another
+        self._group = _patient_group() if self.count > 1 else None
 
     @property
     def is_main(self) -> bool:
@@ -29,7 +36,16 @@ class Processes:
 
     def wait(self) -> None:
         if self.count > 1:
-            torch.distributed.barrier()
+            torch.distributed.barrier(self._group)
+
+    @contextmanager
+    def main_first(self) -> Iterator[None]:
+        """Run a block in the main process, and only then in the others."""
+        if not self.is_main:
+            self.wait()
+        yield
+        if self.is_main:
+            self.wait()
 
     @contextmanager
     def first_on_each_machine(self) -> Iterator[None]:

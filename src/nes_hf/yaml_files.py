@@ -1,6 +1,7 @@
 """YAML, and the recipes that are written in it."""
 
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,3 +43,15 @@ def read_recipe(name: str | Path, beside: Path = Path()) -> dict[str, Any]:
         for base in [bases] if isinstance(bases, str) else bases:
             settings |= read_recipe(base, path.parent)
     return settings | own
+
+
+def with_switches(settings: Mapping[str, Any], switches: Collection[str]) -> dict[str, Any]:
+    """Return the settings with each of `switches` as true or false, also where it was written as "no" or "False"."""
+    read = {
+        name: read_yaml(value.lower()) if isinstance(value, str) and value.isalnum() else value
+        for name, value in settings.items()
+        if name in switches
+    }
+    if wrong := [name for name, value in read.items() if value not in (True, False, None)]:
+        raise NesError(f"{wrong[0]} is true or false, and cannot be {settings[wrong[0]]!r}.")
+    return dict(settings) | {name: value if value is None else bool(value) for name, value in read.items()}

@@ -4,12 +4,14 @@ import argparse
 import logging
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from nes_hf import __version__
-from nes_hf.modeling.errors import NesError
+from nes_hf.cli.flags import Parser
+from nes_hf.modeling.errors import NesError, printable
 
 COMMANDS = (
     *("caption", "index", "train", "align", "synthesize", "counterfactuals", "calibrate"),
@@ -17,8 +19,15 @@ COMMANDS = (
 )
 
 
+class _PrintableFormatter(logging.Formatter):
+    """Captions and file names reach messages, and must not steer the terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="nes-hf", description="An image captioner that is trained from text alone.")
+    parser = Parser(prog="nes-hf", description="An image captioner that is trained from text alone.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
@@ -54,6 +63,7 @@ def _configure(flags: dict, verbose: bool) -> None:
         flags["model"] += f"@{revision}"
     logger = logging.getLogger("nes_hf")
     logger.handlers, logger.level = [logging.StreamHandler(sys.stderr)], logging.INFO
+    logger.handlers[0].setFormatter(_PrintableFormatter())
     if not verbose:
         for library in ("TRANSFORMERS", "HF_HUB", "DATASETS", "DIFFUSERS"):
             os.environ.setdefault(f"{library}_VERBOSITY", "error")
@@ -79,15 +89,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         _configure(flags, verbose)
         del flags["command"]
         return flags.pop("run")(**flags) or 0
-    except KeyboardInterrupt:
-        print("Stopped. Run the same command to continue.", file=sys.stderr)
+    except KeyboardInterrupt as interruption:
+        print("Stopped.", *getattr(interruption, "__notes__", ["Run the same command to continue."]), file=sys.stderr)
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
         if verbose:
-            raise
+            print(*map(printable, traceback.format_exc().split("\n")), sep="\n", file=sys.stderr)
         advice = "" if isinstance(error, NesError | OSError) else f" ({type(error).__name__}; --verbose shows where)"
-        print(f"nes-hf: {error}{advice}", file=sys.stderr)
+        print(f"nes-hf: {printable(error)}{advice}", file=sys.stderr)
         return 2

@@ -41,8 +41,8 @@ def run(analysis: str, **flags: Any) -> None:
 
         figures = skew(shared.take_source(flags), **flags)
     else:
-        from nes_hf.checkpoints import load_model
         from nes_hf.evaluation.analyses import filtering_strategies, retrieval_quality
+        from nes_hf.hub.loading import load_model
 
         benchmark, images = shared.take_benchmark(flags), flags.pop("images")
         if analysis == "filtering":

@@ -19,8 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(model: str, images: str, **flags: Any) -> None:
-    from nes_hf.checkpoints import load_model, store_settings
     from nes_hf.evaluation.calibration import calibrate
+    from nes_hf.hub.loading import load_model, store_settings
 
     if not Path(model).is_dir():
         raise NesError(f"{model} is not a folder. Make one with `nes-hf export`, and calibrate that.")

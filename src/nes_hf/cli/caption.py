@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> int:
-    from nes_hf.captioning import caption_photos
+    from nes_hf.captioning.run import caption_photos
 
     flags = shared.parse_settings(flags)
     if "detector" in flags:

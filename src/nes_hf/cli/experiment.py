@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from nes_hf.cli import flags as shared
+from nes_hf.modeling.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,4 +19,4 @@ def run(**flags: Any) -> None:
 
     variables = shared.parse_settings(flags).pop("settings", {})
     for name, text in run_experiment(variables=variables, **flags).items():
-        print(f"## {name}\n\n{text}\n")
+        print(f"## {printable(name)}\n\n{text}\n")

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from nes_hf.cli import flags as shared
+from nes_hf.modeling.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,6 +17,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
-    from nes_hf.publishing import export
+    from nes_hf.hub.publishing import export
 
-    print(f"The repository is in {export(**shared.parse_settings(flags))}.")
+    print(f"The repository is in {printable(export(**shared.parse_settings(flags)))}.")

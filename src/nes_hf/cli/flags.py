@@ -1,7 +1,17 @@
 """Flags that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError
-from typing import Any
+from typing import Any, NoReturn
+
+from nes_hf.modeling.errors import printable
+
+
+class Parser(ArgumentParser):
+    """A parser whose complaints quote no token and no control code."""
+
+    def error(self, message: str) -> NoReturn:
+        """Print the usage and the message, and exit."""
+        super().error(printable(message))
 
 
 def positive(text: str) -> int:
@@ -39,13 +49,14 @@ def add_overwrite(parser: ArgumentParser) -> None:
 def add_reading(parser: ArgumentParser) -> None:
     parser.add_argument("--column", help="the column that holds the captions")
     parser.add_argument("--encoding", help="the caption file's encoding (default: utf-8)")
-    parser.add_argument("--split", help="the split to read, where the source has several")
+    parser.add_argument("--split", help="the split or sheet to read, where the source has several")
 
 
 def add_benchmark(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--references", required=required, help="the photos' captions, in any caption format")
     parser.add_argument("--instances", nargs="+", help="COCO instance annotations, for CHAIR")
     parser.add_argument("--synonyms", "--vocabulary", help="CHAIR's objects: one a line, with synonyms after commas")
+    parser.add_argument("--by-character", action="store_true", help="score Chinese, Japanese or Thai by characters")
     add_reading(parser)
 
 
@@ -62,7 +73,7 @@ def take_source(flags: dict[str, Any], name: str = "captions") -> Any:
 def take_benchmark(flags: dict[str, Any]) -> Any:
     from nes_hf.evaluation.benchmark import Benchmark
 
-    return Benchmark.load(take_source(flags, "references"), **take(flags, "instances", "synonyms"))
+    return Benchmark.load(take_source(flags, "references"), **take(flags, "instances", "synonyms", "by_character"))
 
 
 def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:

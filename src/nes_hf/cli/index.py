@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from nes_hf.cli import flags as shared
+from nes_hf.modeling.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,4 +24,4 @@ def run(**flags: Any) -> None:
     from nes_hf.preparation.indexing import index
 
     store = index(shared.take_source(flags), **flags)
-    print(f"{flags['output']} holds {len(store)} captions. Use it with --datastore.")
+    print(f"{printable(flags['output'])} holds {len(store)} captions. Use it with --datastore.")

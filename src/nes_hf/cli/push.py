@@ -21,6 +21,6 @@ def run(repository: str | None = None, repo_id: str | None = None, **flags: Any)
     if not (name := repository or repo_id):
         raise NesError("Name the repository to upload to, as OWNER/NAME.")
 
-    from nes_hf.publishing import push
+    from nes_hf.hub.publishing import push
 
     print(push(name, **shared.parse_settings(flags)))

@@ -3,6 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
+from nes_hf.modeling.errors import printable
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--model")  # read here so that --revision can join it; the rest need transformers
@@ -32,8 +34,12 @@ def _parser() -> ArgumentParser:
 
 
 def run(rest: list[str], **flags: Any) -> None:
-    flags |= vars(_parser().parse_args(rest))
+    parser = _parser()
+    known, unknown = parser.parse_known_args(rest)
+    if unknown:
+        parser.error(printable(f"unrecognized arguments: {' '.join(unknown)}"))
+    flags |= vars(known)
 
     from nes_hf.training.run import train
 
-    print(f"The checkpoint is in {train(**flags)}.")
+    print(f"The checkpoint is in {printable(train(**flags))}.")

@@ -9,16 +9,18 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nes_hf.checkpoints import STARTER
 from nes_hf.counterfactual.captioners import Captioner, NesCaptioner, load_captioner
 from nes_hf.counterfactual.cases import phrase_span, stored_rows
 from nes_hf.counterfactual.regions import Box, black_out, outline
-from nes_hf.data.folders import check_new_file
+from nes_hf.data.destinations import check_new_file
 from nes_hf.evaluation.masked import add_by_photo
 from nes_hf.evaluation.tally import Tally
+from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.objects import OBJECT_NAMES
 from nes_hf.modeling.photos import load_photo
+from nes_hf.modeling.storage import name_beside
+from nes_hf.modeling.terms import check_length
 from nes_hf.sheets import write_sheet
 from nes_hf.training.losses import token_log_probs
 
@@ -92,13 +94,15 @@ def explain(
     **options: Any,
 ) -> dict[str, Any]:
     """Draw, for each noun of the photo's caption, the region that it depends on."""
-    path = Path(output or f"{Path(photo).stem}-explained.png")
-    check_new_file(path, overwrite)
+    path = Path(output) if output else name_beside(Path(Path(photo).stem), "{}-explained.png")
+    check_new_file(path, overwrite, [photo])
     picture = load_photo(photo)
     full_width = picture.width
     picture.thumbnail((SIDE, SIDE))
     captioner = load_captioner(model, **options)
-    text = captioner.styled(caption or captioner.captions(captioner.see([picture], ["photo"]))[0][0])
+    text = captioner.styled(
+        check_length(caption or "") or captioner.captions(captioner.see([picture], ["photo"]))[0][0]
+    )
     terms = captioner.model.nouns if isinstance(captioner, NesCaptioner) else OBJECT_NAMES
     spans = {text[start:end]: phrase_span(captioner, text, text[start:end]) for _, start, end in terms.mentions(text)}
     if not any(spans.values()):

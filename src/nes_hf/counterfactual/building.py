@@ -10,7 +10,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from nes_hf.checkpoints import STARTER, identity_of
 from nes_hf.counterfactual import grounding
 from nes_hf.counterfactual.captioners import Captioner, NesCaptioner, load_captioner
 from nes_hf.counterfactual.cases import KIND, Row, caption_rows, stored_rows
@@ -18,7 +17,9 @@ from nes_hf.counterfactual.grounding import Subject
 from nes_hf.counterfactual.masking import Masker
 from nes_hf.counterfactual.regions import outline
 from nes_hf.data.captions import Source
+from nes_hf.data.digests import content_digest, input_digests
 from nes_hf.data.shards import Shards
+from nes_hf.hub.loading import STARTER, identity_of, locate
 from nes_hf.modeling.detection import Detector
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.errors import NesError
@@ -150,8 +151,12 @@ def build_counterfactuals(
         "inpainter": inpainter and [inpainter, inpaint_size, inpaint_steps],
         "held_out": bool(held_out_heads),
     }
+    inputs = input_digests(
+        {"model": locate(model), "detector": detector, "inpainter": inpainter, "held-out heads": held_out_heads}
+    )
+    inputs["photos"] = digest([subject.photo and content_digest(subject.photo) for subject in subjects])
     with processes.first_on_each_machine():
-        shards = Shards.create(output, KIND, -(-len(subjects) // SHARD), settings)
+        shards = Shards.create(output, KIND, -(-len(subjects) // SHARD), settings, inputs)
     for number in tqdm(
         [own for own in shards.missing() if processes.owns(own)], "Shards", disable=not processes.is_main
     ):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig
 
-from nes_hf.checkpoints import load_model, locate
+from nes_hf.hub.loading import load_model, locate
 from nes_hf.modeling.datastore import image_mark, text_mark
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.encoders import split_revision

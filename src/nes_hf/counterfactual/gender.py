@@ -5,8 +5,8 @@ import random
 from collections import Counter
 from pathlib import Path
 
-from nes_hf.data.captions import Source, captions_of, read_records
-from nes_hf.data.folders import check_new_file
+from nes_hf.data.captions import Source, captions_of, is_rejected, read_records
+from nes_hf.data.destinations import check_new_file
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import replacing
 from nes_hf.modeling.terms import TermList
@@ -33,13 +33,14 @@ def skew(
     overwrite: bool = False,
 ) -> dict[str, int]:
     """Write JSON Lines with `ratio` male captions to each female one, or the reverse for a test set."""
-    check_new_file(Path(output), overwrite)
+    check_new_file(Path(output), overwrite, [Source.of(captions).name])
     if ratio <= 0:
         raise NesError("The ratio must be above 0.")
     source = Source.of(captions)
     rows = [
         {"image_id": own.image_id, "file_name": own.file_name, "caption": own.text, "phrases": record.get("phrases")}
         for where, record in read_records(source)
+        if not is_rejected(record)
         for own in captions_of(record, source, where)
     ]
     genders = [gender_of(row["caption"]) for row in rows]

@@ -10,10 +10,11 @@ from xml.etree import ElementTree
 from PIL import Image
 
 from nes_hf.counterfactual.phrases import changed_phrase
-from nes_hf.data.captions import Caption, Source, captions_of, read_records
-from nes_hf.data.instances import read_instances
+from nes_hf.data.captions import Caption, Source, captions_of, is_rejected, read_records
+from nes_hf.data.instances import annotations_of, read_instances
+from nes_hf.data.names import DistinctNames
 from nes_hf.data.pairs import PhotoFolder
-from nes_hf.data.tables import read_lines
+from nes_hf.data.text_files import read_lines
 from nes_hf.evaluation.chair import objects_in
 from nes_hf.modeling.detection import Detector, Verdicts
 from nes_hf.modeling.errors import NesError, loading
@@ -72,7 +73,7 @@ def _flickr_entities(folder: Path, photos: PhotoFolder) -> Iterator[Subject]:
 
 
 def _sentences(
-    record: dict[str, Any], source: Source, where: str, photos: PhotoFolder | None
+    record: dict[str, Any], source: Source, where: str, photos: PhotoFolder | None, names: DistinctNames
 ) -> Iterator[tuple[Caption, Sentence]]:
     if photos and {"caption_0", "caption_1", "image_0", "image_1"} <= record.keys():  # COCO-Counterfactuals
         for own, other in ("01", "10"):
@@ -80,7 +81,7 @@ def _sentences(
             phrase = Phrase(changed_phrase(text, record[f"caption_{other}"]), twin=twin)
             yield Caption(text, None, str(record[f"image_{own}"])), Sentence(where, text, [phrase])
         return
-    for caption in captions_of(record, source, where):
+    for caption in captions_of(record, source, where, names) if not is_rejected(record) else ():
         listed = record.get("phrases")
         phrases = None
         if isinstance(listed, list):
@@ -97,8 +98,9 @@ def read_subjects(source: Source, images: str | Path | None) -> list[Subject]:
             raise NesError("Flickr30k Entities needs its photos: give --images.")
         return list(_flickr_entities(Path(source.name), photos))
     subjects: dict[str, Subject] = {}
+    names = DistinctNames()
     for where, record in read_records(source):
-        for caption, sentence in _sentences(record, source, where, photos):
+        for caption, sentence in _sentences(record, source, where, photos, names):
             key = caption.image or where
             if key not in subjects:
                 subjects[key] = Subject(key, caption.file_name, photos.find(caption) if photos else None)
@@ -110,7 +112,7 @@ def read_subjects(source: Source, images: str | Path | None) -> list[Subject]:
 
 def ground_with_instances(subjects: Sequence[Subject], paths: Sequence[str | Path]) -> None:
     """A phrase is a word or compound that names a class, and its boxes are all the instances of that class."""
-    annotated = read_instances(*paths)
+    annotated = annotations_of([subject.image for subject in subjects], read_instances(*paths))
     classes = OBJECTS | TermList.from_lines({own.name for image in annotated.values() for own in image.instances})
     for subject in subjects:
         subject.drawn_on, instances = annotated.get(subject.image, (None, []))

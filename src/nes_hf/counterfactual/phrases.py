@@ -1,7 +1,8 @@
 """Phrases inside captions."""
 
-import re
 from difflib import SequenceMatcher
+
+import regex as re
 
 from nes_hf.modeling.terms import inflections, words_of
 

@@ -1,26 +1,45 @@
 """The one reader of captions, whatever holds them."""
 
-import json
+import ast
 import logging
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
-from pathlib import Path, PureWindowsPath
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from nes_hf.data.tables import Record, column_key, read_delimited, read_lines, read_workbook, sniff
-from nes_hf.modeling.errors import NesError, loading
+from nes_hf.data.folders import photos_under, some
+from nes_hf.data.headers import (
+    CAPTION_COLUMNS,
+    FILE_COLUMNS,
+    HEADER_WITHIN,
+    ID_COLUMNS,
+    OTHER_CAPTION_COLUMNS,
+    column_key,
+    filled,
+    find_header,
+    refuse_doubtful_header,
+)
+from nes_hf.data.hub_datasets import read_dataset
+from nes_hf.data.json_layouts import read_json_layout, read_json_lines
+from nes_hf.data.names import DistinctNames, image_key
+from nes_hf.data.splits import select_split
+from nes_hf.data.tables import Record, read_delimited, read_workbook, sniff
+from nes_hf.data.text_files import read_lines, refuse_stand_in
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.terms import check_length
 
 logger = logging.getLogger(__name__)
 
-CAPTION_COLUMNS = ("caption", "captions", "text", "sentence", "sentences", "comment", "description", "generatedtext")
-ID_COLUMNS = ("imageid", "cocoid", "imgid")
-FILE_COLUMNS = ("filename", "imagename", "imagepath", "image", "file", "photo")
+SIDECAR_ENDINGS = (".txt", ".caption")
+REJECTION_COLUMNS = ("is_precanned", "is_rejected")  # VizWiz's marks for a stock sentence and for spam
 _FLICKR_LINE = re.compile(r"(\S+)#\d+\t(.*)", re.DOTALL)
 _ENTITY_MARK = re.compile(r"\[/EN#\S+ ([^]]*)]")
-_PHOTO_ENDING = re.compile(r"\.(jpe?g|png|webp|tiff?|gif|bmp|heic|avif)$", re.IGNORECASE)
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_LIST_CELL = re.compile(rf"\[(?:\s*+(?:{_STRING})\s*+,?)*+\s*]")  # as pandas saves a list, or an array
 
 
 class Caption(NamedTuple):
@@ -33,13 +52,6 @@ class Caption(NamedTuple):
     def image(self) -> str | None:
         named = self.file_name if self.image_id is None else self.image_id
         return None if named is None else image_key(named)
-
-
-def image_key(name: Any) -> str:
-    """One key for 42, "42", "000000000042.jpg" and "val2014/COCO_val2014_000000000042.jpg"."""
-    stem = _PHOTO_ENDING.sub("", str(name).strip())
-    number = re.fullmatch(r"(?:COCO_[a-z]+\d{4}_)?(\d+)(?:\.0)?", PureWindowsPath(stem).name)
-    return str(int(number[1])) if number else stem.replace("\\", "/")
 
 
 @dataclass(frozen=True)
@@ -60,102 +72,67 @@ class Source:
         return (column_key(self.column),) if self.column else CAPTION_COLUMNS
 
 
-def _parse_json(text: str, where: str) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise NesError(f"{where} is not valid JSON: {error}.") from error
-
-
-def read_json_file(path: Path, encoding: str = "utf-8") -> Any:
-    return _parse_json("".join(read_lines(path, encoding)), str(path))
-
-
-def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[Record]:
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if line.strip():
-            yield f"line {number}", _as_record(_parse_json(line, f"{path}, line {number},"), f"{path}, line {number}")
-
-
-def _as_record(value: Any, where: str) -> dict[str, Any]:
-    if not isinstance(value, dict | str):
-        raise NesError(f"{where}: expected an object with a caption, found {str(value)[:40]}.")
-    return value if isinstance(value, dict) else {"caption": value}
-
-
-def _karpathy(images: list[dict[str, Any]], split: str, source: Source) -> Iterator[Record]:
-    splits = {image.get("split", split) for image in images}
-    wanted = {"train": {"train", "restval"}, "validation": {"val"}, "all": splits}.get(split, {split})
-    if not wanted & splits:
-        raise NesError(f"{source.name} has no split {split!r}. Choose with --split from: {', '.join(sorted(splits))}.")
-    for image in images:
-        if image.get("split", split) in wanted:
-            file_name = "/".join(filter(None, [image.get("filepath"), image["filename"]]))
-            captions = [sentence["raw"] for sentence in image["sentences"]]
-            yield file_name, {"caption": captions, "image_id": image.get("cocoid"), "file_name": file_name}
-
-
-def _json_records(source: Source, split: str) -> Iterator[Record]:
-    content = read_json_file(Path(source.name), source.encoding)
-    images: dict[str, dict[str, Any]] = {}
-    with loading(f"{source.name} as COCO, nocaps or Karpathy JSON"):
-        if isinstance(content, dict):
-            if "annotations" not in content and "sentences" in next(iter(content.get("images", [])), {}):
-                yield from _karpathy(content["images"], split, source)
-                return
-            lists = [key for key in content if column_key(key) in ("annotations", *source.columns)]
-            if not lists or not isinstance(content[lists[0]], list):
-                raise NesError(f"{source.name} has no list of captions. Its keys are: {', '.join(islice(content, 9))}.")
-            images = {image_key(image["id"]): image for image in content.get("images", [])}
-            content = content[lists[0]]
-        for number, value in enumerate(content, 1):
-            record = _as_record(value, f"{source.name}, entry {number}")
-            image = images.get(image_key(record.get("image_id")), {}) if images else {}
-            yield f"entry {number}", {key: image[key] for key in ("file_name", "domain") if key in image} | record
-
-
 def _text_records(path: Path, source: Source) -> Iterator[Record]:
-    _, header = sniff(path, source.encoding, source.columns)
-    # A sentence such as "Signs, text, and arrows" is no header, so a table must also name its photos or a column.
-    if header and (source.column or any(column_key(cell) in ("id", *ID_COLUMNS, *FILE_COLUMNS) for cell in header[1])):
-        yield from read_delimited(path, source.encoding, source.columns)
-        return
-    for number, line in enumerate(read_lines(path, source.encoding), 1):
+    opening = [
+        (number, [line])
+        for number, line in enumerate(islice(read_lines(path, source.encoding), HEADER_WITHIN), 1)
+        if line.strip()
+    ]
+    if not any(_FLICKR_LINE.fullmatch(line) for _, (line,) in opening):
+        _, header = sniff(path, source.encoding, source.columns)
+        if header and filled(header) > 1:
+            yield from read_delimited(path, source.encoding, source.columns)
+            return
+    if not (header := find_header(opening, source.columns)):
+        refuse_doubtful_header(opening, source.columns, str(path))
+    column, above = source.column or "caption", header[0] if header else 0
+    for number, line in islice(enumerate(read_lines(path, source.encoding), 1), above, None):
         if flickr := _FLICKR_LINE.fullmatch(line):
-            yield f"line {number}", {"file_name": flickr[1], "caption": flickr[2]}
+            yield f"line {number}", {"file_name": flickr[1], column: flickr[2]}
         elif "[/EN#" in line:
-            yield f"line {number}", {"image_id": path.stem, "caption": _ENTITY_MARK.sub(r"\1", line)}
-        elif line.strip() and not (header and header[0] == number and len(header[1]) == 1):
-            yield f"line {number}", {"caption": line}
+            yield (
+                f"line {number}",
+                {"image_id": path.stem, column: _ENTITY_MARK.sub(r"\1", check_length(line, str(path)))},
+            )
+        elif line.strip():
+            yield f"line {number}", {column: line}
 
 
-def open_dataset(name: str, split: str) -> Any:
-    """A Hub dataset, a dataset folder or a Parquet file as a stream, with its images left undecoded."""
-    import datasets
-
-    path = Path(name)
-    with loading(f"{name}, which is " + ("a dataset" if path.exists() else "no file here, as a Hub dataset")):
-        if shards := [path] if path.is_file() else sorted(path.glob("*.parquet")):
-            stream = datasets.Dataset.from_parquet([str(shard) for shard in shards]).to_iterable_dataset()
+def _sidecar_records(folder: Path, source: Source) -> Iterator[Record]:
+    """A caption a line, from the text file beside each photo. It yields nothing if no photo has one."""
+    bare, found = [], False
+    for photo in photos_under(folder):
+        name = photo.relative_to(folder).as_posix()
+        endings = (*SIDECAR_ENDINGS, *map(str.upper, SIDECAR_ENDINGS))
+        if sidecar := next(filter(Path.is_file, map(photo.with_suffix, endings)), None):
+            lines, found = [line for line in read_lines(sidecar, source.encoding) if line.strip()], True
+            yield sidecar.name, {"file_name": name, source.column or "caption": lines or ""}
         else:
-            stream = datasets.load_dataset(name, split=split, streaming=True)
-        return stream.decode(False) if stream.features else stream
+            bare.append(name)
+    if found and bare:
+        logger.warning("%s: %d photos have no caption file, and were left out: %s.", folder, len(bare), some(bare))
 
 
-def _dataset_records(source: Source, split: str) -> Iterator[Record]:
-    stream = open_dataset(source.name, split)
-    wanted = (*source.columns, *ID_COLUMNS, *FILE_COLUMNS, "domain")
-    text = [name for name, kind in (stream.features or {}).items() if type(kind).__name__ != "Image"]
-    if any(column_key(name) in source.columns for name in text):
-        stream = stream.select_columns([name for name in text if column_key(name) in wanted])
-    with loading(source.name):
-        for number, record in enumerate(stream, 1):
-            yield f"row {number}", record
+def _folder_records(source: Source, split: str) -> Iterator[Record]:
+    """Also for a Hub dataset, which is a folder elsewhere."""
+    path, others = (
+        Path(source.name),
+        (*ID_COLUMNS, *FILE_COLUMNS, *map(column_key, REJECTION_COLUMNS), "domain", "split"),
+    )
+    if path.is_dir() and not any(path.glob("*.parquet")):
+        # `datasets` would take a photo named steam_train_1.png for a split of its own.
+        if table := next(filter(Path.is_file, (path / "metadata.jsonl", path / "metadata.csv")), None):
+            return read_records(Source(str(table), source.column, source.encoding, source.split))
+        sidecars = _sidecar_records(path, source)
+        if first := next(sidecars, None):
+            return select_split(chain([first], sidecars), source.split, source.name, required=True)
+    records = read_dataset(source.name, split, source.columns, others)
+    return select_split(records, source.split, source.name, path.is_file()) if path.exists() else records
 
 
 def read_records(source: Source, split: str = "train") -> Iterator[Record]:
-    """The source's rows with all their columns. `split` applies where the source has splits and names none."""
-    path, split = Path(source.name), source.split or split
+    """Yield the source's rows with all their columns. `split` applies where the source needs one and names none."""
+    path = Path(source.name)
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists() and (
         ending in (".txt", ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
@@ -163,18 +140,22 @@ def read_records(source: Source, split: str = "train") -> Iterator[Record]:
     ):
         raise NesError(f"{path} does not exist.")
     if not path.is_file() or ending == ".parquet":
-        return _dataset_records(source, split)
+        return _folder_records(source, source.split or split)
     if ending in (".xls", ".ods", ".numbers", ".docx", ".pdf", ".pkl", ".pickle", ".pt", ".zip"):
         raise NesError(f"{ending} files are not read. Save {path.name} as .xlsx, .csv, .jsonl or .txt.")
-    if ending in (".jsonl", ".ndjson"):
-        return read_json_lines(path, source.encoding)
+    refuse_stand_in(path)
     if ending == ".json":
-        return _json_records(source, split)
-    if ending in (".xlsx", ".xlsm"):
-        return read_workbook(path, source.columns)
-    if ending in (".csv", ".tsv"):
-        return read_delimited(path, source.encoding, source.columns)
-    return _text_records(path, source)
+        rows, is_karpathy = read_json_layout(path, source.encoding, source.columns)
+        return select_split(rows, source.split or (split if is_karpathy else None), source.name, required=False)
+    if ending in (".jsonl", ".ndjson"):
+        records = read_json_lines(path, source.encoding)
+    elif ending in (".xlsx", ".xlsm"):
+        records = read_workbook(path, source.columns, source.split)
+    elif ending in (".csv", ".tsv"):
+        records = read_delimited(path, source.encoding, source.columns)
+    else:
+        records = _text_records(path, source)
+    return select_split(records, source.split, source.name, required=True)
 
 
 @lru_cache(maxsize=64)
@@ -182,7 +163,8 @@ def _find_columns(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[list
     def matching(keys: Iterable[str]) -> list[str]:
         return [name for key in keys for name in names if column_key(name) == key]
 
-    return matching(wanted), matching(ID_COLUMNS), matching(FILE_COLUMNS)
+    texts = matching(wanted) or matching(OTHER_CAPTION_COLUMNS if wanted == CAPTION_COLUMNS else ())
+    return texts, matching(ID_COLUMNS), matching(FILE_COLUMNS)
 
 
 def _first(record: dict[str, Any], columns: list[str]) -> Any:
@@ -190,7 +172,22 @@ def _first(record: dict[str, Any], columns: list[str]) -> Any:
     return next((value for value in values if isinstance(value, str | int | float) and value != ""), None)
 
 
-def captions_of(record: dict[str, Any], source: Source, where: str) -> Iterator[Caption]:
+def is_rejected(record: dict[str, Any]) -> bool:
+    """Return whether the row is marked as no real caption, which VizWiz's own scorer leaves out."""
+    return any(str(record[name]).strip().lower() in ("true", "1") for name in REJECTION_COLUMNS if name in record)
+
+
+def _texts(value: object) -> list[Any]:
+    if isinstance(value, str) and _LIST_CELL.fullmatch(value.strip()):
+        with suppress(ValueError, SyntaxError):
+            return [ast.literal_eval(text) for text in re.findall(_STRING, value)] or [""]
+    return value if isinstance(value, list) else [value]
+
+
+def captions_of(
+    record: dict[str, Any], source: Source, where: str, names: DistinctNames | None = None
+) -> Iterator[Caption]:
+    """Yield a row's captions. `names` keeps photos apart whose file names have one key."""
     texts, ids, files = _find_columns(tuple(record), source.columns)
     if len(texts) != 1:
         problem = (
@@ -198,20 +195,25 @@ def captions_of(record: dict[str, Any], source: Source, where: str) -> Iterator[
         )
         columns = ", ".join(repr(name) for name in record if name)
         raise NesError(f"{source.name}, {where}: {problem}. The columns are {columns}. Choose one with --column.")
-    value, file_name = record[texts[0]], _first(record, files)
-    for text in value if isinstance(value, list) else [value]:
+    image_id, file_name = _first(record, ids), _first(record, files)
+    if names and image_id is None and file_name is not None:
+        image_id = names.clash(str(file_name))
+    for text in _texts(record[texts[0]]):
         text = text.get("raw", text) if isinstance(text, dict) else text
         if not isinstance(text, str | None):
             raise NesError(f"{source.name}, {where}: the caption is not text: {str(text)[:40]}.")
-        clean = " ".join((text or "").encode(errors="replace").decode().split())
-        yield Caption(clean, _first(record, ids), None if file_name is None else str(file_name), record.get("domain"))
+        clean = " ".join(check_length(text or "", f"{source.name}, {where},").encode(errors="replace").decode().split())
+        yield Caption(clean, image_id, None if file_name is None else str(file_name), record.get("domain"))
 
 
 def read_captions(source: Source | str | Path, split: str = "train", keep_empty: bool = False) -> Iterator[Caption]:
     """Every caption of a source, one at a time, with its white space collapsed."""
-    source, count, empty = Source.of(source), 0, 0
+    source, names, count, empty, rejected = Source.of(source), DistinctNames(), 0, 0, 0
     for where, record in read_records(source, split):
-        for caption in captions_of(record, source, where):
+        if is_rejected(record):
+            rejected += 1
+            continue
+        for caption in captions_of(record, source, where, names):
             if caption.text or keep_empty:
                 count += 1
                 yield caption
@@ -221,6 +223,8 @@ def read_captions(source: Source | str | Path, split: str = "train", keep_empty:
         raise NesError(f"{source.name} is empty: it holds no captions.")
     if empty:
         logger.warning("%s: %d rows have no caption and were left out.", source.name, empty)
+    if rejected:
+        logger.warning("%s: %d rows are marked as precanned or rejected, and were left out.", source.name, rejected)
 
 
 def load_captions(source: Source | str | Path, streaming: bool = False) -> Any:

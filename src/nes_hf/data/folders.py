@@ -1,48 +1,58 @@
-"""Finding photos in folders, and checking a destination before the work starts."""
+"""Finding photos in folders."""
 
+import logging
 import os
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
 
+logger = logging.getLogger(__name__)
 
-def photos_under(folder: Path) -> Iterator[Path]:
-    """Photos at any depth, in a fixed order. Hidden folders and macOS's `._` companions hold none."""
+UNREAD_ENDINGS = (  # camera RAW, JPEG XL and JPEG 2000
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl", ".pef"),
+    *(".srw", ".x3f", ".3fr", ".iiq", ".raw", ".jxl", ".jp2"),
+)
+_SYSTEM_FOLDERS = (  # thumbnails, recycle bins and snapshots of Synology, QNAP, Windows, macOS and Linux
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "$recycle.bin", "recycler"),
+    *("system volume information", "__macosx", "lost+found"),
+)
+_TRAINING_AIDS = ("-masklabel", "-condlabel")  # OneTrainer's masks and conditioning images
+
+
+def some(names: Sequence[object]) -> str:
+    """Return the first few names, for a message."""
+    return ", ".join(map(str, names[:5])) + (", ..." if len(names) > 5 else "")
+
+
+def pictures_under(folder: Path) -> Iterator[Path]:
+    """Yield the pictures at any depth, readable or not, in a fixed order. A linked folder is followed, once."""
 
     def refuse(error: OSError) -> None:
         raise NesError(f"Cannot read the folder {error.filename}: {error.strerror}.")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+    def is_new(path: Path) -> bool:
+        if path.name.startswith(".") or path.name.lower() in _SYSTEM_FOLDERS:
+            return False
+        target = path.resolve()
+        if path.is_symlink() and (target.is_relative_to(top) or top.is_relative_to(target) or target in visited):
+            logger.warning("The link %s is left out: it leads to a folder that is read already.", path)
+            return False
+        return target not in visited and not visited.add(target)  # type: ignore[func-returns-value]
+
+    top, visited = folder.resolve(), set[Path]()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in sorted(folders) if is_new(Path(parent, name))]
         for name in sorted(files):
-            if name.lower().endswith(PHOTO_ENDINGS + HEIC_ENDINGS) and not name.startswith("._"):
-                yield Path(parent, name)
+            stem, ending = os.path.splitext(name.lower())
+            if ending in PHOTO_ENDINGS + HEIC_ENDINGS + UNREAD_ENDINGS:
+                if not name.startswith("._") and not stem.endswith(_TRAINING_AIDS):
+                    yield Path(parent, name)
+            elif os.path.islink(link := os.path.join(parent, name)) and not os.path.exists(link):
+                logger.warning("The link %s is left out: what it leads to is not there.", link)
 
 
-def check_writable(folder: Path) -> None:
-    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
-    try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise NesError(f"Cannot write in {folder}: {error.strerror}.") from error
-
-
-def check_new_file(path: Path, overwrite: bool) -> None:
-    check_writable(path.parent)
-    if path.is_dir():
-        raise NesError(f"{path} is a folder. Name a file.")
-    if path.exists() and not overwrite:
-        raise NesError(f"{path} exists. Name another file, or pass --overwrite.")
-
-
-def check_new_folder(folder: Path, marker: str, overwrite: bool) -> None:
-    """Only a folder that holds `marker`, and so is an earlier output of the same kind, may be replaced."""
-    check_writable(folder)
-    if folder.exists() and any(folder.iterdir()):
-        if not (folder / marker).exists():
-            raise NesError(f"{folder} holds other files. Name a new or empty folder.")
-        if not overwrite:
-            raise NesError(f"{folder} exists. Name another folder, or pass --overwrite.")
+def photos_under(folder: Path) -> Iterator[Path]:
+    """Yield the photos at any depth that are in a readable format, in a fixed order."""
+    return (path for path in pictures_under(folder) if path.suffix.lower() not in UNREAD_ENDINGS)

@@ -1,15 +1,18 @@
 """The photos to caption: files, folders, or a dataset."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nes_hf.data.captions import open_dataset
-from nes_hf.data.folders import photos_under
+from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, some
+from nes_hf.data.hub_datasets import open_dataset
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
+
+logger = logging.getLogger(__name__)
 
 
 class Input(NamedTuple):
@@ -51,7 +54,16 @@ def dataset_inputs(name: str, split: str) -> Iterator[Input]:
 
 def file_inputs(paths: Sequence[str | Path], root: Path) -> list[Input]:
     """Each photo once, named relative to `root` where that is a folder that was given."""
-    found = dict.fromkeys(own for path in map(Path, paths) for own in (photos_under(path) if path.is_dir() else [path]))
+    found: dict[Path, None] = {}
+    unread = []
+    for path in map(Path, paths):
+        for picture in pictures_under(path) if path.is_dir() else [path]:
+            if picture.suffix.lower() in UNREAD_ENDINGS and picture != path:
+                unread.append(picture)
+            else:
+                found[picture] = None
+    if unread:
+        logger.warning("%d files are left out, since RAW and JPEG XL are not read: %s.", len(unread), some(unread))
     if not found:
         raise NesError(f"There are no photos in {', '.join(map(str, paths))}.")
     if not any(path.exists() for path in found):

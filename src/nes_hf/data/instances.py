@@ -1,9 +1,11 @@
 """COCO instance annotations."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nes_hf.data.captions import image_key, read_json_file
+from nes_hf.data.names import NameIndex, image_key
+from nes_hf.data.text_files import read_json_file
 from nes_hf.modeling.errors import loading
 
 
@@ -32,3 +34,10 @@ def read_instances(*paths: str | Path) -> dict[str, Annotated]:
                 own = annotated.setdefault(image_key(row["image_id"]), Annotated(None, []))
                 own.instances.append(Instance(names[row["category_id"]], [left, top, left + width, top + height]))
     return annotated
+
+
+def annotations_of(images: Sequence[str], annotated: dict[str, Annotated]) -> dict[str, Annotated]:
+    """Return these images' annotations. Id 1 is `photos/1.jpg`, unless another folder has a 1 too."""
+    index = NameIndex((image, image) for image in images)
+    found = {image: annotation for key, annotation in annotated.items() if (image := index.find(key))}
+    return found | {image: annotated[image] for image in images if image in annotated}

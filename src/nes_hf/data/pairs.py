@@ -1,11 +1,14 @@
 """Photos joined with their captions."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from nes_hf.data.captions import Caption, Source, image_key, read_captions
-from nes_hf.data.folders import photos_under
+from nes_hf.data.captions import Caption, Source, read_captions
+from nes_hf.data.folders import photos_under, some
+from nes_hf.data.names import NameIndex
 from nes_hf.modeling.errors import NesError
 
 
@@ -25,28 +28,38 @@ class PhotoFolder:
             raise NesError(f"{folder} is not a folder.")
 
     @cached_property
-    def _by_key(self) -> dict[str, Path]:
-        return {image_key(path.name): path for path in photos_under(self.folder)}
+    def _index(self) -> NameIndex[Path]:
+        return NameIndex((path.relative_to(self.folder).as_posix(), path) for path in photos_under(self.folder))
 
     def find(self, caption: Caption) -> Path | None:
-        if caption.file_name and (path := self.folder / caption.file_name).is_file():
+        """Return the caption's photo, or None if it is not there."""
+        if caption.file_name and os.path.isfile(path := self.folder / caption.file_name):
             return path
-        return self._by_key.get(image_key(Path(caption.file_name).name) if caption.file_name else caption.image or "")
+        return self._index.find(caption.file_name or caption.image or "")
+
+    def find_all(self, labels: Sequence[Caption], source: str) -> list[Path]:
+        """Return the photo of each of these different images, or refuse if one is missing or two share a file."""
+        paths, owners = [], dict[Path, object]()
+        named = [(label.file_name or label.image, self.find(label)) for label in labels]
+        if missing := [name for name, path in named if path is None]:
+            raise NesError(f"{len(missing)} photos of {source} are not in {self.folder}: {some(missing)}.")
+        for name, path in named:
+            if path and (first := owners.setdefault(path, name)) != name:
+                raise NesError(f"{first} and {name} of {source} would both be {path}. Give the folder above theirs.")
+            paths += [path] if path else []
+        return paths
 
 
 def read_pairs(source: Source | str | Path, images: str | Path, split: str = "train") -> list[Pair]:
+    """Return each photo of a caption source with its captions."""
     folder, name = PhotoFolder(images), Source.of(source).name
-    pairs: dict[str, Pair] = {}
-    missing: dict[str, None] = {}
+    groups: dict[str, list[Caption]] = {}
     for caption in read_captions(source, split):
         if caption.image is None:
             raise NesError(f"{name} does not say which photo a caption is of: it needs file_name or image_id.")
-        if caption.image not in pairs:
-            if (path := folder.find(caption)) is None:
-                missing[caption.file_name or caption.image] = None
-                continue
-            pairs[caption.image] = Pair(path, caption.image)
-        pairs[caption.image].captions.append(caption.text)
-    if missing:
-        raise NesError(f"{len(missing)} photos of {name} are not in {images}, such as {next(iter(missing))}.")
-    return list(pairs.values())
+        groups.setdefault(caption.image, []).append(caption)
+    paths = folder.find_all([group[0] for group in groups.values()], name)
+    return [
+        Pair(path, image, [caption.text for caption in groups[image]])
+        for path, image in zip(paths, groups, strict=True)
+    ]

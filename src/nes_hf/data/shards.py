@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nes_hf.data.folders import check_writable
+from nes_hf.data.destinations import check_writable, holds_files
+from nes_hf.data.digests import changed_inputs
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.storage import MANIFEST, read_manifest, replacing, write_manifest
+from nes_hf.modeling.storage import MANIFEST, read_json, read_manifest, replacing, write_manifest
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,24 @@ class Shards:
         return cls(Path(folder), manifest["shards"], manifest["settings"])
 
     @classmethod
-    def create(cls, folder: str | Path, kind: str, count: int, settings: dict[str, Any]) -> "Shards":
-        """Start the folder, or go on with it if it was started with the same settings."""
+    def create(
+        cls, folder: str | Path, kind: str, count: int, settings: dict[str, Any], inputs: dict[str, str] | None = None
+    ) -> "Shards":
+        """Start the folder, or go on with it if its settings and the digests of its `inputs` are the same."""
         folder = Path(folder)
         check_writable(folder)
         if (folder / MANIFEST).exists():
             earlier = cls.open(folder, kind).settings
             if changed := [name for name in earlier | settings if earlier.get(name) != settings.get(name)]:
                 raise NesError(f"{folder} was started with other settings: {', '.join(changed)}. Name a new folder.")
-        elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            if changed := changed_inputs(read_json(folder / MANIFEST).get("inputs", {}), inputs or {}):
+                raise NesError(
+                    f"The content of the {changed[0]} has changed since {folder} was started. Name a new folder."
+                )
+        elif holds_files(folder):
             raise NesError(f"{folder} holds other files. Name a new or empty folder.")
         else:
-            write_manifest(folder, f"set of {kind}", [], shards=count, settings=settings)
+            write_manifest(folder, f"set of {kind}", [], shards=count, settings=settings, inputs=inputs or {})
         return cls(folder, count, settings)
 
     def path(self, number: int) -> Path:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from nes_hf.data.tables import read_lines
+from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.terms import TermList, check_length
 
 
 def read_terms(path: str | Path) -> TermList:
-    terms = TermList.from_lines(read_lines(Path(path)))
+    terms = TermList.from_lines(check_length(line, f"A line of {path}") for line in read_lines(Path(path)))
     if not terms:
         raise NesError(f"{path} holds no terms. Write one a line.")
     return terms

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from nes_hf.checkpoints import open_encoders
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.chair import objects_in
 from nes_hf.evaluation.running import predict_readings, read_photos
 from nes_hf.evaluation.scoring import score_predictions
+from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.entities import Reading, count_votes, key_entities
 from nes_hf.modeling.errors import NesError

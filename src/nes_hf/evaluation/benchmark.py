@@ -2,24 +2,25 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from nes_hf.data.captions import Caption, Source, captions_of, image_key, read_captions, read_records
-from nes_hf.data.instances import read_instances
+from nes_hf.data.captions import Caption, Source, captions_of, is_rejected, read_records
+from nes_hf.data.folders import some
+from nes_hf.data.headers import names_photo
+from nes_hf.data.instances import annotations_of, read_instances
+from nes_hf.data.names import DistinctNames, NameIndex
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.evaluation.chair import object_list, true_objects
+from nes_hf.evaluation.tokenizer import is_unsegmented, tokenize
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.terms import TermList, words_of
 
 logger = logging.getLogger(__name__)
 
+FEWEST_IMAGES = 20
 Prediction = dict[str, Any]  # `caption`, and whatever else its row held
-
-
-def _some(names: Sequence[Any]) -> str:
-    return ", ".join(map(str, names[:5])) + (", ..." if len(names) > 5 else "")
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Item:
     label: Caption  # its id, file name and domain
     references: list[str] = field(default_factory=list)
     truth: set[str] = field(default_factory=set)
+    number: int | None = None  # its `imgid` in a Karpathy file
 
     @property
     def image(self) -> str:
@@ -38,6 +40,9 @@ class Benchmark:
     items: list[Item]
     objects: TermList
     has_instances: bool
+    by_character: bool = False  # for scripts without spaces
+    unscored: list[Item] = field(default_factory=list)  # images whose references were all rejected
+    files: list[str | Path | None] = field(default_factory=list)  # that it was read from
 
     @classmethod
     def load(
@@ -45,77 +50,113 @@ class Benchmark:
         references: Source | str | Path,
         instances: str | Path | Sequence[str | Path] | None = None,
         synonyms: str | Path | None = None,
+        by_character: bool = False,
     ) -> "Benchmark":
         """Of a Karpathy file, the test split unless the source names another."""
+        source, names = Source.of(references), DistinctNames()
         items: dict[str, Item] = {}
-        for caption in read_captions(references, "test", keep_empty=True):
-            if caption.image is None:
-                raise NesError(f"A reference in {Source.of(references).name} has neither image_id nor file_name.")
-            items.setdefault(caption.image, Item(caption)).references.extend(filter(None, [caption.text]))
+        rejected: dict[str, Item] = {}
+        for where, record in read_records(source, "test"):
+            for caption in captions_of(record, source, where, names):
+                if caption.image is None:
+                    raise NesError(f"A reference in {source.name} has neither image_id nor file_name.")
+                item = Item(caption, number=record.get("image_number"))
+                item = (rejected if is_rejected(record) else items).setdefault(caption.image, item)
+                item.references.extend(filter(None, [caption.text]))
+        if not items:
+            raise NesError(f"{source.name} is empty: it holds no captions.")
+        if unscored := [item for key, item in rejected.items() if key not in items]:
+            logger.warning("%d images have only precanned or rejected references, and are not scored.", len(unscored))
         if bare := [key for key, item in items.items() if not item.references]:
-            raise NesError(f"{len(bare)} images have only empty references: {_some(bare)}.")
-        annotated = read_instances(*([instances] if isinstance(instances, str | Path) else instances or ()))
+            raise NesError(f"{len(bare)} images have only empty references: {some(bare)}.")
+        instance_files = [instances] if isinstance(instances, str | Path) else instances or ()
+        annotated = annotations_of(list(items), read_instances(*instance_files))
         if instances and (unknown := [key for key in items if key not in annotated]):
             if len(unknown) == len(items):
-                raise NesError(f"The instances are of other images than the references, which have {_some(unknown)}.")
+                raise NesError(f"The instances are of other images than the references, which have {some(unknown)}.")
             logger.warning("%d images are not in the instances; their objects come from captions alone.", len(unknown))
         objects = object_list(synonyms)
         for key, item in items.items():
-            names = [own.name for own in annotated[key].instances] if key in annotated else []
-            item.truth = true_objects(item.references, names, objects)
-        return cls(list(items.values()), objects, bool(instances))
+            classes = [instance.name for instance in annotated[key].instances] if key in annotated else []
+            item.truth = true_objects(item.references, classes, objects)
+        return cls(
+            list(items.values()),
+            objects,
+            bool(instances),
+            by_character,
+            unscored,
+            [source.name, synonyms, *instance_files],
+        )
 
     def only(self, rows: Iterable[int]) -> "Benchmark":
-        return Benchmark([self.items[row] for row in rows], self.objects, self.has_instances)
+        return replace(self, items=[self.items[row] for row in rows])
+
+    def tokenize(self, captions: Iterable[str]) -> list[list[str]]:
+        """Return the tokens by which these captions are scored."""
+        return [tokenize(caption, self.by_character) for caption in captions]
+
+    def warn_of_limits(self) -> None:
+        """Warn where the scores would mislead: too few images for CIDEr, or a script without spaces."""
+        if len(self.items) < FEWEST_IMAGES:
+            message = "CIDEr needs many images, since it weighs words by how rare they are among them. There are %d"
+            logger.warning(message + ("; with one it is always 0." if len(self.items) == 1 else "."), len(self.items))
+        texts = [item.references[0] for item in self.items]
+        if not self.by_character and sum(map(is_unsegmented, texts)) > len(texts) / 2:
+            logger.warning("The references are unsegmented, so each sentence is one token. Pass --by-character.")
 
     def photos(self, images: str | Path) -> list[Path]:
-        folder = PhotoFolder(images)
-        paths = [folder.find(item.label) for item in self.items]
-        if missing := [
-            item.label.file_name or item.image for item, path in zip(self.items, paths, strict=True) if not path
-        ]:
-            raise NesError(f"{len(missing)} photos are not in {images}: {_some(missing)}.")
-        return [path for path in paths if path]
+        return PhotoFolder(images).find_all([item.label for item in self.items], "the references")
+
+    def _places(self, labels: Sequence[Caption]) -> list[int | None]:
+        """Each prediction's row of `items`; a row past their end is one of `unscored`."""
+        items = list(enumerate([*self.items, *self.unscored]))
+        by_number = {
+            str(item.number): row for row, item in items if item.number is not None and item.label.image_id is None
+        }
+        if all(label.file_name is None and label.image in by_number for label in labels):
+            return [by_number[str(label.image)] for label in labels]
+        by_id = NameIndex((item.label.image_id, row) for row, item in items if item.label.image_id is not None)
+        by_file = NameIndex((item.label.file_name, row) for row, item in items if item.label.file_name)
+        has_files = any(item.label.file_name for _, item in items)
+
+        def place(label: Caption) -> int | None:
+            named_by_id = label.image_id if names_photo(str(label.image_id)) else None
+            tries = [(by_file if has_files else by_id, label.file_name or named_by_id)]
+            tries += [] if named_by_id else [(by_id, label.image_id), (by_file, label.image_id)]
+            return next(
+                (row for index, name in tries if name is not None and (row := index.find(name)) is not None), None
+            )
+
+        return list(map(place, labels))
 
     def read_predictions(self, source: Source | str | Path, subset: bool = False) -> dict[int, Prediction]:
         """Predictions by row of `items`. Every image needs exactly one, unless `subset` lets some go without."""
         source = Source.of(source)
-        by_id = {item.image: row for row, item in enumerate(self.items)}
-        by_file = {image_key(item.label.file_name): row for row, item in enumerate(self.items) if item.label.file_name}
-        by_file = {PureWindowsPath(key).name: row for key, row in by_file.items()} | by_file
-
-        def place(caption: Caption) -> int | None:
-            key, is_file = (
-                str(caption.image),
-                caption.image_id is None or Path(str(caption.image_id)).suffix[1:].isalpha(),
-            )
-            tables = [by_file or by_id] if is_file else [by_id, by_file]
-            return next(
-                (table[own] for table in tables for own in (key, PureWindowsPath(key).name) if own in table), None
-            )
-
-        matched: dict[int, Prediction] = {}
-        strangers, repeated = [], []
+        labelled = []
         for where, record in read_records(source, "test"):
             for caption in captions_of(record, source, where):
                 if caption.image is None:
                     raise NesError(f"{source.name}, {where}: the prediction has neither image_id nor file_name.")
-                if (row := place(caption)) is None:
-                    strangers.append(caption.file_name or caption.image)
-                elif row in matched:
-                    repeated.append(caption.file_name or caption.image)
-                else:
-                    matched[row] = record | {"caption": caption.text}
+                labelled.append((caption, record | {"caption": caption.text}))
+        matched: dict[int, Prediction] = {}
+        strangers, repeated = [], []
+        for (caption, prediction), row in zip(labelled, self._places([label for label, _ in labelled]), strict=True):
+            if row is None:
+                strangers.append(caption.file_name or caption.image)
+            elif row in matched:
+                repeated.append(caption.file_name or caption.image)
+            elif row < len(self.items):
+                matched[row] = prediction
         missing = [item.image for row, item in enumerate(self.items) if row not in matched]
         if strangers:
             raise NesError(
-                f"{source.name}: {len(strangers)} predictions are of images with no references: {_some(strangers)}."
+                f"{source.name}: {len(strangers)} predictions are of images with no references: {some(strangers)}."
             )
         if repeated:
-            raise NesError(f"{source.name}: {len(repeated)} predictions are repeated for one image: {_some(repeated)}.")
+            raise NesError(f"{source.name}: {len(repeated)} predictions are repeated for one image: {some(repeated)}.")
         if not matched or (missing and not subset):
             raise NesError(
-                f"{source.name}: {len(missing)} images are missing a prediction: {_some(missing)}. "
+                f"{source.name}: {len(missing)} images are missing a prediction: {some(missing)}. "
                 "To score the rest, pass --subset."
             )
         if empty := sum(not own["caption"] for own in matched.values()):
@@ -146,5 +187,5 @@ class Benchmark:
                 leaked.add(item.image)
         if leaked:
             message = "%s holds captions of %d evaluation images (%s), so the scores are inflated."
-            logger.warning(message, what, len(leaked), _some(sorted(map(str, leaked))))
+            logger.warning(message, what, len(leaked), some(sorted(map(str, leaked))))
         return len(leaked)

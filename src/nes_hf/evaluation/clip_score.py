@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from nes_hf.checkpoints import open_encoders
+from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.photos import PhotoSource
 from nes_hf.preparation.embedding import embed_captions, look_at_photos

@@ -1,9 +1,11 @@
 """Systems side by side, each against the first, with 95% paired-bootstrap intervals."""
 
 from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 from nes_hf.evaluation.tally import Tally, interval
+from nes_hf.modeling.errors import printable
 
 Comparison = dict[str, dict[str, dict[str, Any]]]  # system, metric, then score, interval and difference
 HEADLINE = (
@@ -47,5 +49,5 @@ def table_rows(comparison: Comparison) -> list[list[str]]:
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
-    header, *body = ([cell.replace("|", "\\|") for cell in row] for row in rows)
+    header, *body = ([escape(printable(cell), quote=False).replace("|", "\\|") for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])

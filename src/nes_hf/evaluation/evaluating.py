@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nes_hf.data.captions import read_captions
-from nes_hf.data.folders import check_new_file
+from nes_hf.data.destinations import check_new_file
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.comparison import compare
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
@@ -36,7 +36,7 @@ def _check_overlap(benchmark: Benchmark, training_captions: str | None, running:
             ((own.text, own.image) for own in read_captions(training_captions)), training_captions
         )
     if running.keys() & {"model", "datastore"}:
-        from nes_hf.checkpoints import load_model
+        from nes_hf.hub.loading import load_model
         from nes_hf.modeling.datastore import Datastore
 
         store = (
@@ -84,7 +84,9 @@ def evaluate(
 ) -> dict[str, Any]:
     """One system's scores, or those of several with their `comparison`. `running` is `model` and how to load it."""
     for path in filter(None, (output, coco_results, report)):
-        check_new_file(Path(path), overwrite)
+        check_new_file(
+            Path(path), overwrite, [*predictions, training_captions, *(benchmark.files if benchmark else ())]
+        )
     if counterfactuals:
         scores = _masked_scores(counterfactuals, decoding, attribution, gender, running)
     elif benchmark is None or not (predictions or images):
@@ -106,6 +108,7 @@ def evaluate(
             _check_overlap(benchmark, training_captions, {})
             name = running.pop("model", "starter")
             systems = {str(name): predict(load_captioner(name, **running), benchmark, str(images))}
+        benchmark.warn_of_limits()
         photos = benchmark.photos(images) if images else None
         captions = {name: [row["caption"] for row in rows] for name, rows in systems.items()}
         tallies = {name: tally_captions(own, benchmark) for name, own in captions.items()}

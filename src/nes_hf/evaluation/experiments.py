@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from nes_hf.checkpoints import identity_of, store_settings
 from nes_hf.counterfactual.attribution import add_attribution
 from nes_hf.counterfactual.building import build_counterfactuals
 from nes_hf.counterfactual.captioners import load_captioner
 from nes_hf.data.captions import Source
-from nes_hf.data.folders import check_writable
+from nes_hf.data.destinations import check_writable
+from nes_hf.data.digests import changed_inputs, input_digests
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
 from nes_hf.evaluation.masked import tally_masked
 from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally
+from nes_hf.hub.loading import identity_of, store_settings
 from nes_hf.modeling.errors import NesError, loading, require
-from nes_hf.modeling.storage import MANIFEST, digest, read_json, replacing, write_json
+from nes_hf.modeling.storage import MANIFEST, digest, name_beside, read_json, replacing, write_json
 from nes_hf.preparation.indexing import index
 from nes_hf.preparation.synthesis import synthesize
 from nes_hf.training.run import train
-from nes_hf.yaml_files import find_recipe, read_yaml
+from nes_hf.yaml_files import find_recipe, read_yaml, with_switches
 
 MAKERS: dict[str, Any] = {
     "runs": None,
@@ -34,6 +35,7 @@ MAKERS: dict[str, Any] = {
     "counterfactuals": build_counterfactuals,
 }
 SECTIONS = ("variables", "defaults", *MAKERS, "benchmarks", "sweeps", "tables", "plots")
+SWITCHES = ("overwrite", "fresh_terms", "keep_images", "text_only", "store", "verify", "do_sample", "by_character")
 
 
 def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +49,7 @@ def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
 
     def fill(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: fill(own) for key, own in value.items()}
+            return with_switches({key: fill(own) for key, own in value.items()}, SWITCHES)
         if isinstance(value, list):
             return list(map(fill, value))
         if not isinstance(value, str):
@@ -58,6 +60,17 @@ def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
         return values[names[0]] if names and value == f"${{{names[0]}}}" else Template(value).safe_substitute(values)
 
     return {section: fill(plan.get(section) or {}) for section in SECTIONS}
+
+
+def _digests(options: dict[str, Any]) -> dict[str, str]:
+    """The content of every file and folder that the options name."""
+    listed = {
+        f"{key} {place}": item
+        for key, value in options.items()
+        if isinstance(value, list)
+        for place, item in enumerate(value)
+    }
+    return input_digests({key: value for key, value in options.items() if key != "split"} | listed)
 
 
 class Experiment:
@@ -76,6 +89,17 @@ class Experiment:
     def _resolved(self, options: dict[str, Any]) -> dict[str, Any]:
         return {key: str(self.make(at[1:])) if str(at).startswith("@") else at for key, at in options.items()}
 
+    def _benchmark(self, name: str) -> dict[str, Any]:
+        return with_switches(self._resolved(self._entry("benchmarks", name)), ("attribution", "gender"))
+
+    def _check_inputs(self, folder: Path, options: dict[str, Any]) -> None:
+        """Refuse a finished folder whose inputs have changed since."""
+        note, inputs = name_beside(folder, ".{}.inputs"), _digests(options)
+        earlier = read_json(note) if note.exists() and folder.exists() else {}
+        if changed := changed_inputs(earlier, inputs):
+            raise NesError(f"The content of the {changed[0]} has changed since {folder} was made. Delete that folder.")
+        write_json(note, inputs)
+
     def make(self, name: str) -> Path:
         section = next((own for own in MAKERS if name in self.plan[own]), "runs")
         folder = self.output / section / name
@@ -84,18 +108,22 @@ class Experiment:
             options = self._resolved(defaults | self._entry(section, name))
             if section == "runs":
                 train(**options, output_dir=folder)
-            elif not (folder / (MANIFEST if section == "datastores" else "summary.json")).exists():
-                source = Source(options.pop("captions"), split=options.pop("split", None))
-                MAKERS[section](source, output=folder, **options)
+            else:
+                self._check_inputs(folder, options)
+                if not (folder / (MANIFEST if section == "datastores" else "summary.json")).exists():
+                    source = Source(options.pop("captions"), split=options.pop("split", None))
+                    MAKERS[section](source, output=folder, **options)
             self._made.add(name)
         return folder
 
     def measure(self, benchmark_name: str, row: dict[str, Any]) -> tuple[Tally, dict[str, Any]]:
         """A row is a `model`, and optionally `settings`, a `datastore` and `options` such as `verify`."""
-        spec, row = self._resolved(self._entry("benchmarks", benchmark_name)), self._resolved(row)
+        spec, row = self._benchmark(benchmark_name), self._resolved(row)
         model, options = row.pop("model"), row.pop("options", {})
         config = Path(model, "config.json")
-        key = digest(spec, identity_of(model), config.is_file() and read_json(config), row, options)
+        key = digest(
+            spec, identity_of(model), config.is_file() and read_json(config), row, options, _digests(spec | row)
+        )
         path = self.output / "measured" / f"{key}.json"
         if "counterfactuals" in spec:
             if not path.exists():
@@ -111,7 +139,9 @@ class Experiment:
                 tally.add_ratio(name, *np.array(rows).T)
             return tally, tally.scores() | {"sample_sizes": tally.sample_sizes()}
         references = Source(spec["references"], split=spec.get("split"))
-        benchmark = Benchmark.load(references, spec.get("instances"), spec.get("synonyms"))
+        benchmark = Benchmark.load(
+            references, spec.get("instances"), spec.get("synonyms"), spec.get("by_character", False)
+        )
         if not path.exists():
             predictions = predict(load_captioner(model, **row), benchmark, spec["images"], **options)
             ids = benchmark.coco_results([own["caption"] for own in predictions])
@@ -150,7 +180,9 @@ class Experiment:
     def sweep(self, name: str) -> str:
         """Every combination of a `grid` of settings. With `store`, the best by CIDEr goes into the checkpoint."""
         spec, note = self._entry("sweeps", name), self.output / f"{name}.best.json"
-        if spec.get("store") and note.exists() and read_json(note)["sweep"] == spec:
+        inputs = digest([_digests(self._benchmark(benchmark)) for benchmark in spec["benchmarks"]])
+        earlier = read_json(note) if spec.get("store") and note.exists() else {}
+        if earlier.get("sweep") == spec and earlier.get("inputs", inputs) == inputs:
             return (self.output / f"{name}.md").read_text(encoding="utf-8")
         grid = [dict(zip(spec["grid"], values, strict=True)) for values in product(*spec["grid"].values())]
         rows = {
@@ -161,7 +193,7 @@ class Experiment:
         best = rows[max(scores, key=lambda label: scores[label]["cider"])]["settings"]
         if spec.get("store"):
             store_settings(self._resolved(spec)["model"], best)
-        write_json(note, {"sweep": spec, "best": best})
+        write_json(note, {"sweep": spec, "inputs": inputs, "best": best})
         return text
 
     def plot(self, name: str) -> str:

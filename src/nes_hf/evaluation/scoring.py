@@ -11,12 +11,11 @@ from nes_hf.evaluation.caption_metrics import bleu, bleu_counts, cider, rouge_l
 from nes_hf.evaluation.chair import add_chair, invented, objects_in
 from nes_hf.evaluation.java_metrics import java_metric
 from nes_hf.evaluation.tally import Tally, auc
-from nes_hf.evaluation.tokenizer import tokenize
 
 
 def tally_captions(captions: Sequence[str], benchmark: Benchmark) -> Tally:
-    said = [tokenize(caption) for caption in captions]
-    references = [[tokenize(text) for text in item.references] for item in benchmark.items]
+    said = benchmark.tokenize(captions)
+    references = [benchmark.tokenize(item.references) for item in benchmark.items]
     counts = bleu_counts(said, references)
     tally = Tally({f"bleu{order}": (counts, partial(bleu, order=order)) for order in range(1, 5)})
     tally.add_ratio("rouge_l", rouge_l(said, references))
@@ -54,8 +53,8 @@ def score_predictions(
     captions = [row["caption"] for row in predictions]
     scores: dict[str, Any] = {"images": len(captions)} | (tally or tally_captions(captions, benchmark)).scores()
     for name in java:
-        references = [[tokenize(text) for text in item.references] for item in benchmark.items]
-        scores[name] = java_metric(name, [tokenize(caption) for caption in captions], references)
+        references = [benchmark.tokenize(item.references) for item in benchmark.items]
+        scores[name] = java_metric(name, benchmark.tokenize(captions), references)
     scores |= _from_details(predictions, benchmark)
     scores["chair_truth"] = "captions and instances" if benchmark.has_instances else "captions alone"
     domains = dict.fromkeys(item.label.domain for item in benchmark.items)
@@ -73,8 +72,10 @@ def evaluate_predictions(
     synonyms: str | Path | None = None,
     subset: bool = False,
     java: Sequence[str] = (),
+    by_character: bool = False,
 ) -> dict[str, Any]:
     """Score a file of predictions against a file of references."""
-    benchmark = Benchmark.load(references, instances, synonyms)
+    benchmark = Benchmark.load(references, instances, synonyms, by_character)
     matched = benchmark.read_predictions(predictions, subset)
+    benchmark.only(matched).warn_of_limits()
     return score_predictions(list(matched.values()), benchmark.only(matched), java)

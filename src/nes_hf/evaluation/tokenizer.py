@@ -1,6 +1,6 @@
 """The tokens of the official COCO scorers, without Java: Stanford's PTB rules, lower case, no punctuation."""
 
-import re
+import regex
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _REPLACED = str.maketrans(
@@ -11,7 +11,7 @@ _ABBREVIATIONS = (
     "jan|feb|aug|sept|oct|nov|dec|calif"
 )
 _PART = r"(?:[dol]'(?=[^\W_]{2}))?[^\W_]+"
-_TOKEN = re.compile(
+_TOKEN = regex.compile(
     rf"""
       (?:[a-z]\.){{2,}}(?![a-z])                # u.s.
     | [a-z]\.(?=\s|$)
@@ -28,10 +28,23 @@ _TOKEN = re.compile(
     | [?!]{{2,}}
     | [^\s.,;:?!'"`-]
     """,
-    re.VERBOSE | re.IGNORECASE,
+    regex.VERBOSE | regex.IGNORECASE,
 )
+# Scripts that put no space between words.
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]\p{M}*")
 
 
-def tokenize(caption: str) -> list[str]:
+def tokenize(caption: str, by_character: bool = False) -> list[str]:
+    """Return a caption's tokens. `by_character` makes one of each character of a script that has no spaces."""
+    if by_character:
+        caption = _UNSPACED.sub(
+            r" \g<0> ", regex.sub(r"[\u3000-\u3004\u3008-\u301f\uff01\uff0c\uff1a\uff1b\uff1f]", " ", caption)
+        )
     tokens = _TOKEN.findall(caption if caption.isascii() else caption.translate(_REPLACED))
     return [_BRACKETS.get(token) or token.lower().replace(" ", "\xa0") for token in tokens]
+
+
+def is_unsegmented(text: str) -> bool:
+    """Return whether the text is mostly of a script without spaces, and has not been split into words."""
+    characters = len(_UNSPACED.findall(text))
+    return characters > len(text) / 3 and characters > 4 * len(text.split())

@@ -1,7 +1,6 @@
 """Fitting an aligned encoder on photos with captions."""
 
 import random
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -14,14 +13,16 @@ from tqdm import tqdm
 from transformers.utils import cached_file
 
 from nes_hf.data.captions import Source
-from nes_hf.data.folders import check_new_folder
+from nes_hf.data.destinations import check_new_folder
 from nes_hf.data.pairs import Pair, read_pairs
 from nes_hf.modeling.aligned_encoder import SETTINGS, AlignedEncoder, Head
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.encoders import Calibration, split_revision
 from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.ownership import saving_into
 from nes_hf.modeling.photos import View
-from nes_hf.modeling.storage import read_json, replacing
+from nes_hf.modeling.storage import read_json
+from nes_hf.modeling.terms import words_of
 from nes_hf.preparation.embedding import embed_captions, look_at_photos
 from nes_hf.preparation.folds import FoldHeads, folds_of
 from nes_hf.preparation.non_photos import draw_non_photos
@@ -82,7 +83,7 @@ def _calibrate(encoder: AlignedEncoder, pairs: list[Pair], photos: torch.Tensor,
     temperatures = torch.logspace(-2.3, 0, 24).tolist()
     temperature = min(temperatures, key=lambda value: float(cross_entropy(cosines / value, torch.arange(len(cosines)))))
 
-    words = [set(re.findall(r"\w+", " ".join(pair.captions).lower())) for pair in pairs]
+    words = [set(words_of(" ".join(pair.captions))) for pair in pairs]
     counts = Counter(word for own in words for word in sorted(own))
     vocabulary = {word: row for row, (word, _) in enumerate(counts.most_common(3000))}
     entities = embed_captions(encoder, [f"A photo of {word}" for word in vocabulary]).float()
@@ -117,7 +118,7 @@ def align(
     overwrite: bool = False,
 ) -> dict[str, float]:
     """Fit an encoder on `sets` of (captions, folder of photos) and save it. Returns its held-out figures."""
-    check_new_folder(Path(output), SETTINGS, overwrite)
+    check_new_folder(Path(output), SETTINGS, overwrite, [Source.of(captions).name for captions, _ in sets])
     pairs = [pair for captions, images in sets for pair in read_pairs(captions, images)]
     fold = folds_of([pair.image for pair in pairs], max(folds, 1))
     if len(fold.unique()) < 2 or len(pairs) < 4:
@@ -142,7 +143,7 @@ def align(
     *others, head = [fit_head(looks[rows], targets[rows], hidden, epochs) for rows in subsets]
     held_out = FoldHeads(others).project(looks[: len(pairs), 0], [pair.image for pair in pairs])
     encoder.finish(head, _calibrate(encoder, pairs, held_out, torch.stack([own[0] for own in texts[: len(pairs)]])))
-    with replacing(Path(output)) as draft:
+    with saving_into(Path(output)) as draft:
         encoder.save(draft, "")
         FoldHeads(others).save(draft)
     cosine = float((held_out * targets[: len(pairs)]).sum(-1).mean())

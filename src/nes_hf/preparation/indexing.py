@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from nes_hf.checkpoints import STARTER, load_model
 from nes_hf.data.captions import Source, load_captions
-from nes_hf.data.folders import check_new_folder
+from nes_hf.data.destinations import check_new_folder
 from nes_hf.data.term_files import read_terms
+from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.datastore import APPROXIMATE_FROM, Datastore, Entry, build_index
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.parts import Parts
-from nes_hf.modeling.storage import digest, replacing
+from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.cache import cached_file
 from nes_hf.preparation.embedding import embed_captions
@@ -72,18 +72,18 @@ def index(
     **loading: Any,
 ) -> Datastore:
     """Save a datastore that any checkpoint with `model`'s encoders can use."""
-    check_new_folder(Path(output), "index.faiss", overwrite=True)
+    check_new_folder(Path(output), "index.faiss", True, [Source.of(captions).name, terms])
     corpus = load_captions(captions).to_dict()
     own = read_terms(terms) if terms else tag_terms(corpus["caption"], spacy_model) if fresh_terms else TermList({})
     parts = load_model(model, **loading).parts
     known = parts.vocabulary.terms | own
     if Path(output, "index.faiss").exists() and not overwrite:
         store = Datastore.load(Path(output))
-        made_from = ([entry.caption for entry in store.entries()], store.encoders, store.terms.forms)
-        if made_from != (corpus["caption"], parts.encoder_record, known.forms):
+        parts.check_encoders(store.encoders, str(output), "nes-hf index --overwrite")
+        rows = list(zip(corpus["caption"], corpus["image_id"], strict=True))
+        if [(entry.caption, entry.image_id) for entry in store.entries()] != rows or store.terms.forms != known.forms:
             raise NesError(f"{output} holds another datastore. Name another folder, or pass --overwrite.")
         return store
     store = build_datastore(parts, corpus["caption"], corpus["image_id"], known, kind)
-    with replacing(Path(output)) as draft:
-        store.save(draft)
+    store.save(Path(output))
     return store

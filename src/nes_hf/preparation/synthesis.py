@@ -10,10 +10,11 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from nes_hf.checkpoints import load_model, open_encoders
 from nes_hf.data.captions import Caption, Source, read_captions
+from nes_hf.data.digests import input_digests
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.shards import Shards
+from nes_hf.hub.loading import load_model, open_encoders
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
@@ -151,7 +152,13 @@ def synthesize(
     if diffuser:
         settings |= drawing | {"generator": folder_digest(Path(generator)) if Path(generator).is_dir() else generator}
     with processes.first_on_each_machine():
-        shards = Shards.create(output, KIND, -(-len(corpus) // shard_size), settings)
+        shards = Shards.create(
+            output,
+            KIND,
+            -(-len(corpus) // shard_size),
+            settings,
+            input_digests({"images": images, "held-out heads": held_out_heads}, Path(output)),
+        )
 
     todo = [number for number in shards.missing() if processes.owns(number)][:max_shards]
     total = sum(len(corpus[number * shard_size : (number + 1) * shard_size]) for number in todo)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from nes_hf.data.digests import content_digest
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import digest, read_json, write_json
 from nes_hf.modeling.terms import TermList, plurals, words_of
@@ -83,7 +84,7 @@ def _choose_terms(words: Counter[str], forms: dict[str, Counter[str]], least: in
 def tag_terms(captions: Sequence[str], spacy_model: str = "en_core_web_sm") -> TermList:
     """The corpus's commonest nouns and compounds, each with its forms."""
     sample = list(captions[:: len(captions) // SAMPLE + 1])
-    path = cache_folder() / f"terms-{digest(spacy_model, sample)}.json"
+    path = cache_folder() / f"terms-{digest(content_digest(spacy_model) or spacy_model, sample)}.json"
     if not path.exists():
         terms = _choose_terms(*_count(sample, load_tagger(spacy_model)), least=1 + len(sample) // 12_000)
         if not terms:

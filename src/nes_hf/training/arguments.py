@@ -11,7 +11,7 @@ from nes_hf.data.captions import Source
 from nes_hf.modeling.configuration_nes import STRUCTURE, NesConfig
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.yaml_files import read_recipe
+from nes_hf.yaml_files import read_recipe, with_switches
 
 
 def setting(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:
@@ -71,9 +71,26 @@ class NesArguments(TrainingArguments):
         return Source(str(self.captions), self.column, self.encoding, self.split)
 
     @property
+    def repository(self) -> str:
+        """The Hub repository for `push_to_hub`."""
+        return self.hub_model_id or Path(self.output_dir).resolve().name
+
+    @property
+    def is_main_process(self) -> bool:
+        """Whether this is the first process of the first machine."""
+        return self.process_index == 0
+
+    @property
     def step_size(self) -> int:
         """Examples in one optimiser step, over all processes."""
         return self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
+
+
+# The settings that are true or false, for which a recipe's "no" must not count as a text that is not empty.
+SWITCHES = {
+    *(setting.name for setting in fields(NesArguments) if setting.type in (bool, bool | None)),
+    *(name for name, kind in NesConfig.__annotations__.items() if kind is bool),
+}
 
 
 def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -85,7 +102,7 @@ def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str
         settings = {name: value for name, value in settings.items() if name not in STRUCTURE}
     elif "encoder" in flags or ("encoder" in settings and "retrieval_encoder" not in settings):
         settings["retrieval_encoder"] = None
-    return settings | flags
+    return with_switches(settings | flags, SWITCHES)
 
 
 def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], NesArguments]:

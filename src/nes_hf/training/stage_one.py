@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from transformers import set_seed
 
-from nes_hf.checkpoints import load_model, open_encoders
 from nes_hf.data.captions import load_captions
 from nes_hf.data.pairs import Pair, read_pairs
 from nes_hf.data.term_files import read_terms
 from nes_hf.evaluation.caption_metrics import cider
 from nes_hf.evaluation.tokenizer import tokenize
+from nes_hf.hub.loading import load_model, open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import image_mark
 from nes_hf.modeling.decoder import pad_tokens
@@ -109,12 +109,17 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
             return filter(None, [whole])
         return filter(None, (prepare(own["caption"], own["image_id"]) for own in corpus.iter(arguments.stream_chunk)))
 
+    steps_per_epoch = math.ceil(len(whole or ()) / arguments.step_size)
     if arguments.max_steps < 1:
-        arguments.max_steps = max(
-            1, math.ceil(arguments.num_train_epochs * math.ceil(len(whole or ()) / arguments.step_size))
-        )
+        arguments.max_steps = max(1, math.ceil(arguments.num_train_epochs * steps_per_epoch))
     validate = photo_validation(model, pairs, arguments) if pairs else None
     for encoder in (model.parts.encoder, model.parts.retrieval_encoder):
         encoder.unload()
     model.datastore.release()
-    return NesTrainer(model, arguments, CaptionBatches(model, arguments, chunks, prepare.input_noise), validate)
+    return NesTrainer(
+        model,
+        arguments,
+        CaptionBatches(model, arguments, chunks, prepare.input_noise),
+        validate,
+        steps_per_epoch=steps_per_epoch,
+    )

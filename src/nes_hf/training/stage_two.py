@@ -116,8 +116,9 @@ def stage_two(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
         Regularised(captioner, arguments.loss, arguments.alpha),
         np.array([len(case.tokens) for case in cases]),
     )
+    steps_per_epoch = math.ceil(len(cases) / arguments.step_size)
     if arguments.max_steps < 1:
-        arguments.max_steps = math.ceil(arguments.num_train_epochs * math.ceil(len(cases) / arguments.step_size))
+        arguments.max_steps = math.ceil(arguments.num_train_epochs * steps_per_epoch)
 
     def batches(first_step: int) -> Iterator[dict[str, Any]]:
         epochs = (plan_steps(lengths, arguments.step_size, np.random.default_rng([arguments.seed, n])) for n in count())
@@ -131,4 +132,4 @@ def stage_two(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
         terms = [model(held_out[at : at + size], tokens) for at in range(0, len(held_out), size)]
         return {name: sum(float(own[name]) for own in terms) for name in terms[0]}
 
-    return NesTrainer(model, arguments, batches, validate if held_out else None)
+    return NesTrainer(model, arguments, batches, validate if held_out else None, steps_per_epoch=steps_per_epoch)

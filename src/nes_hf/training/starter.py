@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from nes_hf.checkpoints import load_model
 from nes_hf.counterfactual.building import build_counterfactuals
 from nes_hf.data.captions import read_captions
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
+from nes_hf.hub.loading import load_model
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import MANIFEST, files_under, replacing

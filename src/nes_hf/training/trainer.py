@@ -1,5 +1,6 @@
 """The Trainer of both stages."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -7,13 +8,26 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import EarlyStoppingCallback, Trainer, TrainerCallback
+from transformers import (
+    DefaultFlowCallback,
+    EarlyStoppingCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+)
 
+from nes_hf.hub.publishing import save_checkpoint, uploading
+from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.ownership import saving_into, written_files
+from nes_hf.modeling.privacy import upload_repository
+from nes_hf.modeling.storage import MANIFEST
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.batches import step_seed
+from nes_hf.training.step_folders import StepFolders
 
 Batches = Callable[[int], Iterator[dict[str, Any]]]  # from a step on, without end
 Validation = Callable[[], dict[str, float]]
@@ -34,6 +48,48 @@ class _Reseed(TrainerCallback):
         torch.manual_seed(step_seed(args.seed, state.global_step, 1 + args.process_index))
 
 
+class _CountEpochs(TrainerCallback):
+    """The Trainer takes an endless stream for one epoch, so this tells it where each pass over the data ends."""
+
+    def __init__(self, steps_per_epoch: int) -> None:
+        self.steps_per_epoch = steps_per_epoch
+
+    def on_step_end(self, args: NesArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        state.epoch = state.global_step / self.steps_per_epoch
+        if state.global_step % self.steps_per_epoch == 0 and state.global_step < state.max_steps:
+            DefaultFlowCallback().on_epoch_end(args, state, control)
+
+
+class _KeepLastSteps(TrainerCallback):
+    """In place of the Trainer's own rotation, which deletes any folder named `checkpoint-*`."""
+
+    def __init__(self, folders: StepFolders, limit: int | None) -> None:
+        self.folders, self.limit = folders, limit
+
+    def on_train_begin(self, args: NesArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        every = state.save_steps if args.save_strategy == "steps" else 1
+        for path in self.folders.folder.glob("checkpoint-*") if args.save_strategy != "no" else ():
+            step = int(number) if (number := path.name.removeprefix("checkpoint-")).isdecimal() else 0
+            if state.global_step < step <= state.max_steps and (
+                step == state.max_steps or (every and step % every == 0)
+            ):
+                self.folders.check_free(step)
+
+    def on_save(self, args: NesArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if args.should_save and self.limit:
+            self.folders.remove(self.limit, state.best_model_checkpoint)
+
+
+def upload_run(arguments: NesArguments, **commit: Any) -> Any:
+    """Upload the model that a run saved, and nothing else that its folder holds."""
+    folder, hub = Path(arguments.output_dir), {"private": arguments.hub_private_repo, "token": arguments.hub_token}
+    commit = hub | {"revision": arguments.hub_revision} | commit
+    with uploading(arguments.repository):
+        if (folder / MANIFEST).is_file():  # loaded first, which leaves out any token that it holds
+            return NesModel.from_pretrained(folder).push_to_hub(arguments.repository, **commit)
+        return upload_repository(folder, arguments.repository, allow_patterns=list(written_files(folder)), **commit)
+
+
 class NesTrainer(Trainer):
     """Trains on batches that come sharded and normalised. Every `*_loss` and `*_share` of the output is logged.
 
@@ -49,8 +105,15 @@ class NesTrainer(Trainer):
         batches: Batches,
         validate: Validation | None = None,
         callbacks: list[TrainerCallback] | None = None,
+        steps_per_epoch: int | None = None,
     ) -> None:
         stopping = [EarlyStoppingCallback(args.patience)] if args.patience else []
+        self.step_folders = StepFolders(Path(args.output_dir))
+        own: list[TrainerCallback] = [_Reseed(), _KeepLastSteps(self.step_folders, args.save_total_limit)]
+        own += [_CountEpochs(steps_per_epoch)] if steps_per_epoch else []
+        args = copy.copy(args)
+        # The Trainer's own upload would publish the whole folder, with its arguments and their token in a pickle.
+        args.push_to_hub, args.save_total_limit = False, None
         args._n_gpu = min(args.n_gpu, 1)  # more GPUs take more processes, not DataParallel
         args.restore_callback_states_from_checkpoint = True
         super().__init__(
@@ -58,11 +121,21 @@ class NesTrainer(Trainer):
             args,
             train_dataset=_Stream(lambda: batches(self.state.global_step)),
             eval_dataset=[] if validate else None,
-            callbacks=[_Reseed(), *stopping, *(callbacks or [])],
+            callbacks=[*own, *stopping, *(callbacks or [])],
         )
         self.validate = validate
         self._sums: dict[str, torch.Tensor] = {}
         self._counts: Counter[str] = Counter()
+
+    @property
+    def nes_model(self) -> NesModel | None:
+        """The NES model that is being trained, or None for another captioner."""
+        return next((module for module in self.model.modules() if isinstance(module, NesModel)), None)
+
+    def push_to_hub(self, commit_message: str | None = None, blocking: bool = True, **commit: Any) -> Any:
+        """Save the model, and upload it."""
+        self.save_model()
+        return upload_run(self.args, commit_message=commit_message, **commit) if self.args.is_main_process else None
 
     def get_train_dataloader(self) -> DataLoader:
         return DataLoader(self.train_dataset, batch_size=None, collate_fn=lambda batch: batch)
@@ -106,13 +179,16 @@ class NesTrainer(Trainer):
         if not self.args.should_save:
             return
         if not _internal_call:
-            self.model.save_pretrained(folder)
-            return
+            if self.nes_model:
+                return save_checkpoint(self.nes_model, folder)
+            with saving_into(folder) as draft:
+                return self.model.save_pretrained(draft)
+        self.step_folders.claim(folder.name)
         folder.mkdir(parents=True, exist_ok=True)
         trained = {
             name: weight.detach().cpu() for name, weight in self.model.named_parameters() if weight.requires_grad
         }
-        save_file(trained | dict(self.model.named_buffers()), folder / "model.safetensors")
+        (folder / "model.safetensors").write_bytes(save(trained | dict(self.model.named_buffers())))
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         """Frozen weights are missing from a checkpoint on purpose."""

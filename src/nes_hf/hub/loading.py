@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 
+from nes_hf.data.digests import content_digest
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.encoders import Encoder, split_revision
 from nes_hf.modeling.modeling_nes import NesModel
@@ -23,6 +25,15 @@ def identity_of(name: str | Path) -> int | str:
     """Tells checkpoints or datastores apart: by content where they are local, else by name."""
     manifest = Path(locate(name), MANIFEST)
     return checksum(manifest) if manifest.is_file() else str(name)
+
+
+def model_digest(model: str | Path) -> str | None:
+    """Return a digest of a checkpoint's content, edited settings included. One on the Hub must be downloaded."""
+    name, hub = split_revision(locate(model), {})
+    if not Path(name).is_dir():
+        manifest = try_to_load_from_cache(name, MANIFEST, revision=hub.get("revision"))
+        return content_digest(Path(manifest).parent) if isinstance(manifest, str) else None
+    return content_digest(name)
 
 
 def load_model(

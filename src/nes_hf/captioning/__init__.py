@@ -1,0 +1,1 @@
+"""Folders in, rows out."""

@@ -1,0 +1,59 @@
+"""Lines and JSON from users' text files."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.storage import LFS_POINTER
+
+_STAND_INS = {
+    LFS_POINTER: "a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`.",
+    b"{\\rtf": "rich text (RTF). Save it as plain text; in TextEdit, that is Format > Make Plain Text.",
+    b"<!doctype html": "a web page. Download the file itself, not the page that shows it.",
+    b"<html": "a web page. Download the file itself, not the page that shows it.",
+    b"<?xml": "XML. Save it as .csv, .xlsx, .jsonl or .txt.",
+    b"%pdf-": "a PDF. Save its text as .txt.",
+}
+
+
+def refuse_stand_in(path: Path) -> None:
+    """Refuse a file that only has the name of a data file, such as a Git LFS pointer."""
+    with path.open("rb") as file:
+        opening = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    for start, what in _STAND_INS.items():
+        if opening.startswith(start):
+            raise NesError(f"{path} is {what}")
+
+
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """Yield the lines of a text file, which may be gzipped."""
+    advice = f"{path} is not {encoding} text. Name its encoding, for example --encoding cp1252 or --encoding utf-16."
+    opener: Callable[..., IO[Any]] = gzip.open if path.suffix.lower() == ".gz" else open  # type: ignore[assignment]
+    try:
+        refuse_stand_in(path)
+        with opener(path, "rt", encoding=encoding) as file:
+            for line in file:
+                if "\0" in line:
+                    raise NesError(advice)
+                yield line.removeprefix("\ufeff")
+    except UnicodeError:
+        raise NesError(advice) from None
+    except (OSError, EOFError, LookupError, zlib.error) as error:
+        raise NesError(f"Cannot read {path}: {error}") from error
+
+
+def parse_json(text: str, where: str) -> Any:
+    """Return the value of a JSON text, or refuse it by its place."""
+    try:
+        return json.loads(text, strict=False)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise NesError(f"{where} is not valid JSON: {error}.") from error
+
+
+def read_json_file(path: Path, encoding: str = "utf-8") -> Any:
+    """Return the value of a JSON file."""
+    return parse_json("".join(read_lines(path, encoding)), str(path))

@@ -1,0 +1,1 @@
+"""Checkpoints by name: loading them, their model cards, and publishing them."""

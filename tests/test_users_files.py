@@ -1,0 +1,193 @@
+"""Files in the shapes that users' tools save: each gives the right value, or a message that names the cause."""
+
+import json
+
+import datasets
+import openpyxl
+import pytest
+
+import nes_hf
+from nes_hf.data.captions import Source, read_captions
+from nes_hf.data.pairs import read_pairs
+
+TEXTS = ["A goat climbs a grey rock.", "Two swans drift on a pond.", "A tram, wet with rain, stops."]
+NAMES = ["a.jpg", "b.jpg", "c.jpg"]
+PAIRS = list(zip(NAMES, TEXTS, strict=True))
+
+
+def texts(path, **options):
+    return [caption.text for caption in read_captions(Source(str(path), **options))]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        if not isinstance(content, str):
+            content = "\n".join(map(json.dumps, content)) if name.endswith(".jsonl") else json.dumps(content)
+        path.write_text(content, encoding="utf-8")
+        return path
+
+    return write
+
+
+def lines(template):
+    return "".join(template.format(name=name, text=text) + "\n" for name, text in PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.tsv", 'caption\tid\n" open\t1\nplain\t2\n12 inches "\t3\n', ['" open', "plain", '12 inches "']),
+        ("a.tsv", 'id\tcaption\n1\t"Stop" sign\n2\tA bus\n', ['"Stop" sign', "A bus"]),
+        ("a.tsv", lines("{text}\thttps://example.com/{name}?size=2"), TEXTS),
+        ("a.csv", lines("{name},{text}"), TEXTS),
+        ("a.txt", lines("{name}\t{text}"), TEXTS),
+        ("a.csv", "a.jpg,A goat.\nb.jpg,Text\nc.jpg,A tram.\n", ["A goat.", "Text", "A tram."]),
+        ("a.csv", "A goat.\nDescription\nA tram.\n", ["A goat.", "Description", "A tram."]),
+        ("a.csv", "caption\nText\nA tram.\n", ["Text", "A tram."]),
+        ("a.txt", "A goat.\nText\nA tram.\n", ["A goat.", "Text", "A tram."]),
+        ("a.txt", "caption\tsource\n" + lines("{text}\tweb"), TEXTS),
+        ("a.txt", "Prompt\n" + lines("{text}"), TEXTS),
+        ("a.txt", "My photos\n\nCaptions\n" + lines("{text}"), TEXTS),
+        ("a.csv", f'id,captions\n1,"{TEXTS}"\n', TEXTS),
+        ("a.csv", 'id,captions\n1,"[\'A goat.\'\n ""A swan\'s nest.""]"\n', ["A goat.", "A swan's nest."]),
+        (
+            "a.json",
+            {"data": [{"image_id": "ff", "caption_str": text, "reference_strs": TEXTS} for text in TEXTS]},
+            TEXTS,
+        ),
+        (
+            "a.jsonl",
+            [{"caption": "Blurred.", "is_precanned": True}, {"caption": "A goat.", "is_rejected": False}],
+            ["A goat."],
+        ),
+    ],
+)
+def test_the_right_captions(write, name, content, expected):
+    assert texts(write(name, content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "{\\rtf1\\ansi A goat.}", "rich text"),
+        ("a.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        ("a.parquet", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        ("a.txt", "My photos\nText\nA goat.\n", "line 2: 'Text' could be a header or a caption"),
+        ("a.json", [{"image": "a.jpg", "conversations": [{"from": "gpt", "value": "A goat."}]}], "LLaVA"),
+        ("a.json", {"a.jpg": {"caption": "A goat."}}, "kohya"),
+        ("a.json", [{"data": {"image": "a.jpg"}, "annotations": []}], "Label Studio"),
+        pytest.param("a.txt", "goat " * 2_000_000, "line 1, has 10,000,000 characters.*100,000", id="long line"),
+        pytest.param("a.csv", "caption\n" + "goat " * 2_000_000, "line 2.*limit of 100,000", id="long cell"),
+    ],
+)
+def test_the_cause_is_named(write, name, content, message):
+    with pytest.raises(nes_hf.NesError, match=message):
+        texts(write(name, content))
+
+
+def test_the_processor_refuses_a_huge_caption(model):
+    with pytest.raises(nes_hf.NesError, match="limit"):
+        model.processor(text="goat " * 30_000)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json", "a.parquet", "shards"])
+def test_a_split_is_chosen_in_any_table(write, tmp_path, name):
+    rows = [{"Split": split, "caption": text} for split, text in zip(["train", "Val", "test"], TEXTS, strict=True)]
+    if name == "shards":
+        for row in rows:
+            shard = tmp_path / name / f"{row['Split'].lower()}-00000-of-00001.parquet"
+            datasets.Dataset.from_list([{"caption": row["caption"]}]).to_parquet(shard)
+    elif name == "a.parquet":
+        datasets.Dataset.from_list(rows).to_parquet(tmp_path / name)
+    else:
+        write(
+            name,
+            "Split,caption\n" + "".join(f'{row["Split"]},"{row["caption"]}"\n' for row in rows)
+            if name == "a.csv"
+            else rows,
+        )
+    assert texts(tmp_path / name, split="validation") == TEXTS[1:2] and texts(tmp_path / name, split="all") != TEXTS[:1]
+    with pytest.raises(nes_hf.NesError, match=r"no split 'other'.*test"):
+        texts(tmp_path / name, split="other")
+    with pytest.raises(nes_hf.NesError, match="no column named split"):
+        texts(write("plain.csv", "caption\nA goat.\n"), split="test")
+
+
+def test_no_sheet_is_chosen_silently(tmp_path, caplog):
+    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    for title, text in zip(["Old", "Train", "Test"], TEXTS, strict=True):
+        (sheet := book.create_sheet(title)).append(["caption"])
+        sheet.append([text])
+    book["Old"].sheet_state = "hidden"
+    book.save(path)
+    with pytest.raises(nes_hf.NesError, match=r"Old \(hidden\), Train, Test.*--split"):
+        texts(path)
+    assert texts(path, split="test") == TEXTS[2:] and texts(path, split="all") == TEXTS[1:]
+    del book["Test"]
+    book.save(path)
+    assert texts(path) == TEXTS[1:2] and "sheet Train, and not Old (hidden)" in caplog.text
+
+
+def test_a_folder_of_sidecars_is_a_source(write, tmp_path, caplog):
+    for name in NAMES:
+        write(f"set/{name}", "")
+    write("set/a.txt", TEXTS[0])
+    write("set/b.caption", TEXTS[1])
+    assert texts(tmp_path / "set") == TEXTS[:2] and "1 photos have no caption file" in caplog.text
+    predictions = write("p.jsonl", [{"file_name": name, "caption": text} for name, text in PAIRS[:2]])
+    assert nes_hf.evaluate_predictions(predictions, tmp_path / "set")["rouge_l"] == 100
+
+
+@pytest.mark.parametrize("names", [["cats/1.jpg", "dogs/1.jpg"], ["1.jpg", "1.png"], ["7.jpg", "007.jpg"]], ids=str)
+def test_photos_with_like_names_stay_apart(write, tmp_path, names):
+    rows = [{"file_name": name, "caption": text} for name, text in zip(names, TEXTS, strict=False)]
+    references, photos = write("r.jsonl", rows), [write(f"photos/{name}", "") for name in names]
+    predictions = write("p.jsonl", [row | {"file_name": f"photos/{row['file_name']}"} for row in rows[::-1]])
+    scores = nes_hf.evaluate_predictions(predictions, references)
+    assert (scores["images"], scores["rouge_l"]) == (2, 100)
+    assert [pair.path for pair in read_pairs(references, tmp_path / "photos")] == photos
+    photos[0].unlink()
+    with pytest.raises(nes_hf.NesError, match=names[0]):
+        read_pairs(references, tmp_path / "photos")
+
+
+def test_karpathy_images_are_matched_by_imgid_or_by_file(write):
+    images = [
+        {"filename": f"{n + 1}.tif", "imgid": n, "split": "test", "sentences": [{"raw": text}]}
+        for n, text in enumerate(TEXTS)
+    ]
+    for first in (0, 1):
+        predictions = write("p.json", [{"image_id": n, "caption": text} for n, text in enumerate(TEXTS, first)])
+        assert nes_hf.evaluate_predictions(predictions, write("r.json", {"images": images}))["rouge_l"] == 100
+
+
+def test_rejected_references_do_not_count(write):
+    clean = [{"image_id": n, "caption": text} for n, text in enumerate(TEXTS)]
+    marked = [{"image_id": n, "caption": "A goat on a pond.", "is_rejected": True} for n in range(4)]
+    said = [{"image_id": n, "caption": "A goat on a pond."} for n in range(4)]
+    assert nes_hf.evaluate_predictions(
+        write("p.json", said), write("r.json", {"annotations": clean + marked})
+    ) == nes_hf.evaluate_predictions(write("q.json", said[:3]), write("s.json", clean))
+
+
+def pair_of(write, said, references):
+    rows = ([{"image_id": n, "caption": text} for n, text in enumerate(side)] for side in (said, references))
+    return ["evaluate", "--predictions", write("p.jsonl", next(rows)), "--references", write("r.jsonl", next(rows))]
+
+
+def test_words_with_vowel_signs_stay_whole(cli, write):
+    scores = json.loads(cli(*pair_of(write, ["नीली नाव", "ऊँचा पेड़"], ["नानी नील", "पीला ऊँट"]))[1])
+    assert [scores["bleu1"], scores["cider"]] == pytest.approx([0, 0], abs=1e-6)
+
+
+def test_unsegmented_text_is_warned_of_and_can_be_scored_by_character(cli, write):
+    command = pair_of(write, ["山羊站在岩石上。", "天鹅在湖里游泳。"], ["山羊站在草地上。", "鸭子在湖里游泳。"])
+    assert "--by-character" in cli(*command)[2]
+    _, output, messages = cli(*command, "--by-character")
+    assert json.loads(output)["bleu1"] == pytest.approx(100 * 10 / 14) and "unsegmented" not in messages
+
+
+def test_one_image_is_too_few_for_cider(cli, write):
+    assert "with one it is always 0" in cli(*pair_of(write, TEXTS[:1], TEXTS[:1]))[2]
