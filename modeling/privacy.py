@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi
+from huggingface_hub.errors import HfHubHTTPError
 
 from .errors import NesError
 from .ownership import ATTRIBUTES, LEDGER
@@ -40,7 +41,12 @@ def open_repository(repo_id: str, private: bool | None, token: str | bool | None
     """Create a model repository if there is none, and return its full name and its files."""
     api = HfApi(token=token)
     repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-    repository = api.model_info(repo_id)
+    try:
+        repository = api.model_info(repo_id)
+    except HfHubHTTPError:  # a repository that was only just made may not be listed yet
+        if private:
+            raise
+        return repo_id, []
     if private and not repository.private:  # creating it again does not change that
         raise NesError(
             f"{repo_id} exists and is public, so a private upload would publish the datastore's captions. "

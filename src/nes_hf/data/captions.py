@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -122,7 +122,7 @@ def _folder_records(source: Source, split: str) -> Iterator[Record]:
     if path.is_dir() and not any(path.glob("*.parquet")):
         # `datasets` would take a photo named steam_train_1.png for a split of its own.
         if table := next(filter(Path.is_file, (path / "metadata.jsonl", path / "metadata.csv")), None):
-            return read_records(Source(str(table), source.column, source.encoding, source.split))
+            return _file_records(replace(source, name=str(table)), table.suffix, split)
         sidecars = _sidecar_records(path, source)
         if first := next(sidecars, None):
             return select_split(chain([first], sidecars), source.split, source.name, required=True)
@@ -141,6 +141,11 @@ def read_records(source: Source, split: str = "train") -> Iterator[Record]:
         raise NesError(f"{path} does not exist.")
     if not path.is_file() or ending == ".parquet":
         return _folder_records(source, source.split or split)
+    return _file_records(source, ending, split)
+
+
+def _file_records(source: Source, ending: str, split: str) -> Iterator[Record]:
+    path = Path(source.name)
     if ending in (".xls", ".ods", ".numbers", ".docx", ".pdf", ".pkl", ".pickle", ".pt", ".zip"):
         raise NesError(f"{ending} files are not read. Save {path.name} as .xlsx, .csv, .jsonl or .txt.")
     refuse_stand_in(path)
@@ -227,15 +232,17 @@ def read_captions(source: Source | str | Path, split: str = "train", keep_empty:
         logger.warning("%s: %d rows are marked as precanned or rejected, and were left out.", source.name, rejected)
 
 
+def _dataset_rows(source: Source | str | Path) -> Iterator[dict[str, str | None]]:
+    for caption in read_captions(source):
+        yield {"caption": caption.text, "image_id": caption.image}
+
+
 def load_captions(source: Source | str | Path, streaming: bool = False) -> Any:
     """The captions as a `datasets` dataset, or a stream, with the columns `caption` and `image_id`."""
     import datasets
 
-    def rows() -> Iterator[dict[str, str | None]]:
-        return ({"caption": caption.text, "image_id": caption.image} for caption in read_captions(source))
-
     features = datasets.Features(caption=datasets.Value("string"), image_id=datasets.Value("string"))
     if streaming:
-        next(rows())  # a bad source fails here, not an hour into the run
-        return datasets.IterableDataset.from_generator(lambda: (yield from rows()), features=features)
-    return datasets.Dataset.from_list(list(rows()), features=features)
+        next(_dataset_rows(source))  # a bad source fails here, not an hour into the run
+        return datasets.IterableDataset.from_generator(_dataset_rows, features, {"source": source})
+    return datasets.Dataset.from_list(list(_dataset_rows(source)), features=features)

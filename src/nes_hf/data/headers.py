@@ -15,6 +15,7 @@ FILE_COLUMNS = ("filename", "imagename", "imagepath", "image", "file", "photo")
 HEADER_WITHIN = 30  # rows; titles and notes may stand above the header
 _TITLE_ROWS = 5
 _EVERYDAY_WORDS = ("text", "comment", "description", "descriptions", "prompt", "prompts", "alt")  # a cell may say these
+_NOTE = re.compile(r"sep=.?|```\w*|#.*|[\w ]{1,30}:.*[^.]")  # as exports put above a header
 _ADDRESS = re.compile(r"(?:https?|s3|gs)://\S+")
 
 Row = tuple[int, list[str]]  # line number and cells
@@ -59,7 +60,8 @@ def find_header(rows: Iterable[Row], names: Sequence[str]) -> Row | None:
             sentences = any("".join(other[1]).rstrip().endswith((".", "!", "?", "。")) for other in above)
             set_apart = place <= _TITLE_ROWS and row[0] - above[-1][0] > 1 and row[0] < 2 * place + _TITLE_ROWS
             spaced = place + 1 < len(rows) and rows[place + 1][0] - row[0] > 1
-            certainty *= (set_apart and not spaced) or (certainty == 2 and (not sentences or len(names) == 1))
+            notes = all(_NOTE.fullmatch(" ".join(filter(None, other[1])).strip()) for other in above)
+            certainty *= notes or (set_apart and not spaced) or (certainty == 2 and (not sentences or len(names) == 1))
         if certainty:
             ranked.append(((filled(row) > 1, certainty, filled(row), place if filled(row) == 1 else -place), row))
     return max(ranked)[1] if ranked else None

@@ -36,9 +36,9 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     try:
         refuse_stand_in(path)
         with opener(path, "rt", encoding=encoding) as file:
-            for line in file:
+            for number, line in enumerate(file, 1):
                 if "\0" in line:
-                    raise NesError(advice)
+                    raise NesError(f"Line {number} holds a NUL character. {advice}")
                 yield line.removeprefix("\ufeff")
     except UnicodeError:
         raise NesError(advice) from None

@@ -49,7 +49,8 @@ def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
 
     def fill(value: Any) -> Any:
         if isinstance(value, dict):
-            return with_switches({key: fill(own) for key, own in value.items()}, SWITCHES)
+            filled = {key: fill(item) for key, item in value.items()}
+            return with_switches(filled, [key for key in SWITCHES if str(filled.get(key))[0] not in "{@"])
         if isinstance(value, list):
             return list(map(fill, value))
         if not isinstance(value, str):

@@ -18,7 +18,7 @@ STARTER = "starter"
 
 def locate(model: str | Path) -> str:
     """A folder or a Hub id stays as it is; `starter` is the model inside the package."""
-    return str(Path(__file__).parent / STARTER if model == STARTER else model)
+    return str(Path(__file__).parents[1] / STARTER if model == STARTER else model)
 
 
 def identity_of(name: str | Path) -> int | str:
