@@ -15,7 +15,7 @@ FILE_COLUMNS = ("filename", "imagename", "imagepath", "image", "file", "photo")
 HEADER_WITHIN = 30  # rows; titles and notes may stand above the header
 _TITLE_ROWS = 5
 _EVERYDAY_WORDS = ("text", "comment", "description", "descriptions", "prompt", "prompts", "alt")  # a cell may say these
-_NOTE = re.compile(r"sep=.?|```\w*|#.*|[\w ]{1,30}:.*[^.]")  # as exports put above a header
+_NOTE = re.compile(r"sep=.?|#.*|[\w ]{1,30}:.*[^.]")  # as exports put above a header
 _ADDRESS = re.compile(r"(?:https?|s3|gs)://\S+")
 
 Row = tuple[int, list[str]]  # line number and cells
