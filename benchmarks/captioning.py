@@ -9,7 +9,8 @@ from common import Inputs, resident_gb, timed
 from PIL import Image
 
 from nes_hf import NesModel, load_model
-from nes_hf.captioning.batches import caption_batches
+from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.captioning.batches import describe_batches
 from nes_hf.data.inputs import Input
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.photos import load_photo
@@ -30,7 +31,9 @@ def plain_ids(model: NesModel, path: Path, tokens: int) -> list[int]:
 
 def fast_captions(model: NesModel, paths: list[Path], **options: Any) -> list[str]:
     inputs = (Input(str(number), path) for number, path in enumerate(paths))
-    return [row["caption"] for rows in caption_batches(model, inputs, 32, print, **options) for row in rows]
+    return [
+        row["caption"] for rows in describe_batches(NesCaptioner(model), inputs, 32, print, **options) for row in rows
+    ]
 
 
 def _compare(model: NesModel, paths: list[Path], plain_count: int, tokens: int) -> dict[str, Any]:
@@ -50,8 +53,8 @@ def _compare(model: NesModel, paths: list[Path], plain_count: int, tokens: int) 
         "share_of_encoder_rate": rate * encoder_time / batch,
         "same_captions": all(ours[: len(theirs)] == theirs for ours, theirs in zip(ids, plain, strict=False)),
         "ms_per_photo": {
-            name: 1000 * own / batch
-            for name, own in (("encoders", encoder_time), ("retrieval", reading_time), ("decoding", decoding_time))
+            name: 1000 * seconds / batch
+            for name, seconds in (("encoders", encoder_time), ("retrieval", reading_time), ("decoding", decoding_time))
         },
     }
 
@@ -84,5 +87,5 @@ def memory(inputs: Inputs) -> dict[str, Any]:
     model.parts.encoder.view = replace(model.parts.encoder.view, size=28)
     model.processor.views["pixel_values"]["size"] = 28
     photos = (Input(str(number), path) for number, path in enumerate(inputs.photos(5000)))
-    used = [resident_gb() for _ in caption_batches(model, photos, 25, print, num_beams=1)]
+    used = [resident_gb() for _ in describe_batches(NesCaptioner(model), photos, 25, print, num_beams=1)]
     return {"gb_by_500_photos": max(used[:20]), "gb_by_5000_photos": max(used)}

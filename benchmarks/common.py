@@ -58,7 +58,7 @@ class Inputs:
     @cached_property
     def captions(self) -> list[str]:
         if self.source:
-            return [own.text for own in read_captions(self.source)]
+            return [caption.text for caption in read_captions(self.source)]
         return [entry.caption for entry in load_model().datastore.entries()]
 
     def random_clip(self, architecture: str) -> ClipEncoder:

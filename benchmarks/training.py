@@ -10,10 +10,10 @@ from torch.nn.functional import pad
 
 from nes_hf import NesModel
 from nes_hf.modeling.devices import choose_device, choose_dtype
+from nes_hf.preparation.noise import Noise
 from nes_hf.training.arguments import merge_settings, split_settings
 from nes_hf.training.batches import CaptionBatches
 from nes_hf.training.examples import Examples
-from nes_hf.training.noise import Noise
 from nes_hf.training.stage_one import stage_one
 
 COCO_CAPTIONS = 566_747
@@ -41,7 +41,10 @@ def steps(inputs: Inputs) -> dict[str, Any]:
     )
     _, arguments = split_settings(merge_settings("gpu_16gb", {"captions": "unused", "output_dir": inputs.scratch}))
     batches = list(islice(CaptionBatches(model, arguments, lambda: [examples], Noise(0.1))(0), len(captions) // BATCH))
-    batches = [{name: at.to(device) if torch.is_tensor(at) else at for name, at in batch.items()} for batch in batches]
+    batches = [
+        {name: value.to(device) if torch.is_tensor(value) else value for name, value in batch.items()}
+        for batch in batches
+    ]
     batches.sort(key=lambda batch: batch["prompt_ids"].shape[1] + batch["labels"].shape[1])
     length = max(int((batch["prompt_mask"].sum(1) + (batch["labels"] >= 0).sum(1)).max()) for batch in batches)
     optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=0.0, fused=True)
@@ -62,7 +65,7 @@ def steps(inputs: Inputs) -> dict[str, Any]:
 
     sample = batches if device.type == "cuda" else batches[len(batches) // 6 :: len(batches) // 3][:3]  # short to long
     middle = sample if device.type == "cuda" else sample[1:2]
-    few = {name: at[:8] for name, at in sample[1].items() if name != "num_items_in_batch"}
+    few = {name: value[:8] for name, value in sample[1].items() if name != "num_items_in_batch"}
     with torch.no_grad():  # before `train`, so without dropout
         difference = float((loss_of(few, False) - loss_of(few, True)).abs())
     model.train()

@@ -22,6 +22,7 @@ CACHE = "cache" if "cache" in inspect.signature(GPT2LMHeadModel.forward).paramet
 
 
 def is_plain_beam_search(settings: GenerationConfig) -> bool:
+    """Return whether `beam_search` understands all that these settings ask for."""
     asked = {name for name, value in settings.to_diff_dict().items() if value is not False and value is not None}
     return (
         asked <= _UNDERSTOOD
@@ -39,7 +40,7 @@ def _take(values: torch.Tensor, beams: torch.Tensor) -> torch.Tensor:
 def beam_search(
     decoder: GPT2LMHeadModel, embeds: torch.Tensor, mask: torch.Tensor, settings: GenerationConfig
 ) -> torch.Tensor:
-    """New tokens, (prompts * returned, length), after embeds (prompts, length, width) that are padded on the left."""
+    """Return new tokens, (prompts * returned, length), after left-padded embeds (prompts, length, width)."""
     width, end, limit, device = settings.num_beams, settings.eos_token_id, settings.max_new_tokens, embeds.device
     penalty = 1.0 if settings.length_penalty is None else settings.length_penalty
     cache, positions = DynamicCache(config=decoder.config), (mask.cumsum(1) - 1).clamp(min=0)
@@ -67,7 +68,7 @@ def beam_search(
         if not hopeful.any():
             break
         if not hopeful.all():
-            rows, tokens, scores, visible, last = (own[hopeful] for own in (rows, tokens, scores, visible, last))
+            rows, tokens, scores, visible, last = (tensor[hopeful] for tensor in (rows, tokens, scores, visible, last))
             cache.batch_select_indices(hopeful.nonzero()[:, 0])
         visible = torch.cat([visible, torch.eye(width, dtype=torch.bool, device=device).expand(len(rows), -1, -1)], -1)
         bias = embeds.new_zeros(visible.shape).masked_fill(~visible, torch.finfo(embeds.dtype).min)[:, None]

@@ -5,10 +5,12 @@ import tempfile
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
-from transformers import GPT2LMHeadModel, PreTrainedModel
+from huggingface_hub import CommitInfo
+from transformers import GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
 
+from .choosing import Chooser
 from .configuration_nes import NesConfig
 from .constraints import Spellings
 from .datastore import Datastore
@@ -21,15 +23,20 @@ from .objects import OBJECT_NAMES
 from .ownership import saving_into
 from .parts import HUB_OPTIONS, Parts, fetch_checkpoint, seal_draft
 from .privacy import upload_repository
+from .processing_nes import NesProcessor
 from .storage import read_json, write_json
 from .terms import TermList, words_of
 
 
 class NesPreTrainedModel(PreTrainedModel):
+    """A model with its frozen parts, which load and save with it."""
+
     config_class = NesConfig
     supports_gradient_checkpointing = True
     _supports_sdpa = True
 
+    config: NesConfig
+    decoder: GPT2LMHeadModel
     parts: Parts
     hub: Hub = {}
 
@@ -42,34 +49,43 @@ class NesPreTrainedModel(PreTrainedModel):
 
     @property
     def encoder(self) -> Encoder:
+        """The feature encoder, on the model's device."""
         return self.parts.encoder.place(self.device, self.config.encoder_precision)
 
     @property
     def retrieval_encoder(self) -> Encoder:
+        """The retrieval encoder, on the model's device."""
         return self.parts.retrieval_encoder.place(self.device, self.config.encoder_precision)
 
     @property
     def datastore(self) -> Datastore:
+        """The captions that it retrieves from."""
         if self.parts.datastore is None:
             raise NesError("The model has no datastore yet. Call use_datastore.")
         return self.parts.datastore
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """Its terms, with their embeddings."""
         return self.parts.vocabulary
 
     @property
-    def processor(self) -> Any:
+    def processor(self) -> NesProcessor:
+        """Its processor."""
         return self.parts.processor
 
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        """The decoder's tokenizer."""
         return self.parts.tokenizer
 
     @property
     def calibration(self) -> Calibration:
-        own = {name: getattr(self.config, name) for name in ("entity_threshold", "synonym_threshold")}
-        return replace(self.parts.encoder.calibration, **{name: at for name, at in own.items() if at is not None})
+        """The encoder's calibration, under any thresholds that the config sets."""
+        overrides = {name: getattr(self.config, name) for name in ("entity_threshold", "synonym_threshold")}
+        return replace(
+            self.parts.encoder.calibration, **{name: value for name, value in overrides.items() if value is not None}
+        )
 
     @cached_property
     def nouns(self) -> TermList:
@@ -78,7 +94,13 @@ class NesPreTrainedModel(PreTrainedModel):
 
     @cached_property
     def rarity(self) -> Rarity:
+        """How rare each n-gram is in the datastore."""
         return Rarity(count_ngrams(words_of(entry.caption)) for entry in self.datastore.entries(5000))
+
+    @property
+    def chooser(self) -> Chooser:
+        """The parts that judge candidate captions."""
+        return Chooser(self.nouns, self.vocabulary, self.config)
 
     @cached_property
     def _spellings(self) -> Spellings:
@@ -86,6 +108,7 @@ class NesPreTrainedModel(PreTrainedModel):
 
     @property
     def detector(self) -> Detector:
+        """The detector that the config names, loaded on first use."""
         config = self.config
         thresholds = (config.found_threshold, config.denied_threshold)
         wanted = (config.detector, self.device, config.encoder_precision, config.detector_size, thresholds)
@@ -94,11 +117,12 @@ class NesPreTrainedModel(PreTrainedModel):
         return self._detector[1]
 
     def min_side(self, verify: bool = False) -> int:
-        """How small a large photo may be decoded."""
+        """Return the shortest side at which a large photo may be decoded."""
         return max(self.processor.min_side, self.config.detector_size if verify else 0)
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, *args: Any, **kwargs: Any) -> Any:
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike, *args: Any, **kwargs: Any) -> Self:
+        """Load a whole checkpoint from a folder or the Hub, after checking its files."""
         hub = {name: kwargs[name] for name in HUB_OPTIONS if kwargs.get(name) is not None}
         where = {name: kwargs.pop(name, None) or default for name, default in (("revision", None), ("subfolder", ""))}
         folder = fetch_checkpoint(pretrained_model_name_or_path, hub, **where)
@@ -112,14 +136,14 @@ class NesPreTrainedModel(PreTrainedModel):
                 base = GPT2LMHeadModel.from_pretrained(repository, **options).state_dict()
             model.decoder.load_state_dict({name: base[name] for name in model._borrowed_weights()}, strict=False)
         model.freeze()
-        return loaded
+        return cast(Self, loaded)
 
     def _borrowed_weights(self) -> list[str]:
         """The decoder's weights that a checkpoint with an adapter leaves on the Hub."""
         if not self.config.lora_rank or not self.config.decoder:
             return []
-        own = ("adapter_", "wte", "lm_head") if self.config.vocabulary_size else ("adapter_",)
-        return [name for name in self.decoder.state_dict() if not any(part in name for part in own)]
+        trained = ("adapter_", "wte", "lm_head") if self.config.vocabulary_size else ("adapter_",)
+        return [name for name in self.decoder.state_dict() if not any(part in name for part in trained)]
 
     def save_pretrained(
         self, save_directory: str | os.PathLike, is_main_process: bool = True, half: bool = False, **kwargs: Any
@@ -142,7 +166,7 @@ class NesPreTrainedModel(PreTrainedModel):
 
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **commit: Any
-    ) -> Any:
+    ) -> CommitInfo:
         """Upload the whole repository in one commit; transformers' own method misses nested folders."""
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)

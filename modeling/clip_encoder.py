@@ -1,6 +1,7 @@
 """Encoders from open_clip."""
 
 import importlib
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -26,16 +27,19 @@ CLIP = Calibration(
     input_noise=0.016**0.5,
     query_noise=0.04**0.5,
 )
+PUBLISHED_CALIBRATIONS = {"openai": CLIP}  # by open_clip's tag for the weights
 
 
 class ClipEncoder(Encoder):
-    """`ARCHITECTURE` (OpenAI's weights), `ARCHITECTURE:TAG`, `hf-hub:ID` or `local-dir:PATH`."""
+    """An open_clip model: `ARCHITECTURE` (OpenAI's), `ARCHITECTURE:TAG`, `hf-hub:ID` or `local-dir:PATH`."""
+
+    kind = "open_clip"
 
     def __init__(self, name: str, hub: Hub | None = None) -> None:
         super().__init__(hub)
         # By importlib, because transformers would otherwise import it, slowly, for checkpoints that never use it.
         self.library = importlib.import_module("open_clip")
-        self.name, self.calibration = name, CLIP
+        self.name = name
         with loading(f"the encoder {name}"):
             if name.startswith(("local-dir:", "hf-hub:")):
                 self.repository = name.partition(":")[2]
@@ -45,7 +49,8 @@ class ClipEncoder(Encoder):
                 model, preprocess = settings["model_cfg"], settings.get("preprocess_cfg", {})
             else:
                 model, preprocess = self._find_pretrained()
-        self.width = model["embed_dim"]
+        self.width, tag = model["embed_dim"], self.name.rpartition(":")[2]
+        self.calibration, self.is_calibrated = PUBLISHED_CALIBRATIONS.get(tag, CLIP), tag in PUBLISHED_CALIBRATIONS
         size = model["vision_cfg"].get("image_size", 224)
         self.view = View(
             size=size if isinstance(size, int) else size[0],
@@ -57,8 +62,21 @@ class ClipEncoder(Encoder):
         self.fingerprints = folder_digests(Path(self.repository)) if self.is_local else [digest(self.name)]
         self.photo_tower_id = self.text_tower_id = self.fingerprint = self.fingerprints[0]
 
+    @classmethod
+    def recognises(cls, name: str, hub: Hub, checkpoint: Path) -> bool:
+        """Take any name, and leave it to open_clip to say which it knows."""
+        return True
+
+    @classmethod
+    def open(cls, name: str, hub: Hub, checkpoint: Path) -> Encoder:
+        """Return the encoder of that name, which for a local folder may lack its `local-dir:`."""
+        folder = checkpoint / name.removeprefix("local-dir:")
+        is_local = name.startswith("local-dir:") or os.path.isfile(folder / CONFIG)
+        return cls(f"local-dir:{folder.resolve()}" if is_local else name, hub)
+
     @property
     def is_local(self) -> bool:
+        """Whether its weights are in a folder."""
         return self.name.startswith("local-dir:")
 
     def _find_pretrained(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -93,6 +111,7 @@ class ClipEncoder(Encoder):
                 return str(self._fetch("open_clip_pytorch_model.bin"))
 
     def check_reachable(self) -> None:
+        """Load the model."""
         self.tower("both")
 
     def _load_tower(self, name: str) -> nn.Module:
@@ -123,6 +142,7 @@ class ClipEncoder(Encoder):
 
     @property
     def max_tokens(self) -> int:
+        """Its context length."""
         return int(self._tokenizer.context_length)
 
     @property
@@ -131,15 +151,17 @@ class ClipEncoder(Encoder):
         return type(model).__name__ == "CLIP" and model.attn_mask is not None and model.text_pool_type == "argmax"
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return open_clip's tokens, without their padding where the tower is causal."""
         tokens = self._tokenizer(list(texts))
         if not self._is_causal:  # such a tower reads its padding too
             return tokens.tolist()
         return [row[: end + 1] for row, end in zip(tokens.tolist(), tokens.argmax(-1).tolist(), strict=True)]
 
     def count_overlong(self, texts: Sequence[str]) -> int:
+        """Return how many of the texts fill the context."""
         return int((self._tokenizer(list(texts))[:, -2] != self._tokenizer([""])[0, -2]).sum())
 
-    def _read(self, tokens: list[list[int]]) -> torch.Tensor:
+    def _run_text_tower(self, tokens: list[list[int]]) -> torch.Tensor:
         model = self.tower("both")
         ids = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in tokens], batch_first=True).to(self.device)
         if not self._is_causal:
@@ -154,10 +176,11 @@ class ClipEncoder(Encoder):
             return pooled
         return projection(pooled) if isinstance(projection, nn.Linear) else pooled @ projection
 
-    def _look(self, pixel_values: torch.Tensor) -> torch.Tensor:
+    def _run_photo_tower(self, pixel_values: torch.Tensor) -> torch.Tensor:
         return self.tower("both").encode_image(pixel_values)
 
     def save(self, checkpoint: Path, folder: str) -> str:
+        """Copy a local model's files, and return the name that finds it."""
         if not self.is_local:
             return self.name
         copy_files(Path(self.repository), checkpoint / folder)

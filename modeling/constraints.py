@@ -4,11 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import regex
 import torch
-from transformers import LogitsProcessor
+from transformers import LogitsProcessor, PreTrainedTokenizerBase
 
 from .errors import NesError
 from .terms import check_length, inflections, words_of
@@ -29,11 +28,14 @@ def _holds(text: str, forms: frozenset[str] | set[str]) -> bool:
 
 @dataclass(frozen=True)
 class Constraints:
+    """The words that a caption must hold, and those that it must not."""
+
     required: tuple[str, ...] = ()
     forbidden: frozenset[str] = frozenset()  # every form
 
     @classmethod
     def of(cls, require: Sequence[str] | str | None, forbid: Sequence[str] | str | None) -> "Constraints":
+        """Return the constraints for a user's words, the forbidden ones in all their forms."""
         required, forbidden = ([given] if isinstance(given, str) else list(given or ()) for given in (require, forbid))
         if empty := [word for word in required + forbidden if not words_of(check_length(word))]:
             raise NesError(f"{empty[0]!r} is not a word.")
@@ -46,12 +48,15 @@ class Constraints:
         return bool(self.required or self.forbidden)
 
     def missing(self, text: str) -> list[str]:
+        """Return the required words that a text lacks."""
         return [word for word in self.required if not _holds(text, {" ".join(words_of(word))})]
 
     def forbids(self, text: str) -> bool:
+        """Return whether a text has a forbidden word."""
         return _holds(text, self.forbidden)
 
     def also_forbidding(self, forms: frozenset[str]) -> "Constraints":
+        """Return these constraints with more forms forbidden, required ones aside."""
         spared = {form for form in forms for word in self.required if _holds(word, {form})}
         return Constraints(self.required, self.forbidden | (forms - spared))
 
@@ -68,7 +73,7 @@ class Constraints:
 class Spellings:
     """What each token of a tokenizer writes."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
         texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))], skip_special_tokens=True)
         self.tokens: dict[str, list[int]] = {}

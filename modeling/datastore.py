@@ -26,21 +26,25 @@ _BLOCK = 32_768
 
 @dataclass(frozen=True)
 class Entry:
+    """One caption of a datastore."""
+
     caption: str
     entities: list[str]
     image_id: str | None = None
 
     def to_line(self) -> bytes:
+        """Return its line of captions.jsonl."""
         row = {name: value for name, value in vars(self).items() if value is not None}
         return json.dumps(row, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
 
 
 def text_mark(caption: str) -> int:
-    """Equal for captions that differ only in case and punctuation. Marks hold within one process."""
+    """Return a number that is equal, within one process, for captions that differ only in case and punctuation."""
     return hash(tuple(words_of(caption)))
 
 
 def image_mark(image_id: str) -> int:
+    """Return such a number for an image id."""
     return hash(("image", image_id))
 
 
@@ -71,7 +75,7 @@ class ExactSearch:
 
 
 def build_index(keys: torch.Tensor, kind: str = "auto") -> Any:
-    """`exact` holds float16 vectors, `compressed` a byte for six dimensions, `approximate` searches a few clusters."""
+    """Return a FAISS index of the keys, of one of the kinds in docs/formats.md."""
     if kind not in INDEX_KINDS:
         raise NesError(f"Unknown index {kind!r}. Choose from: {', '.join(INDEX_KINDS)}.")
     count, width = keys.shape
@@ -98,7 +102,7 @@ def build_index(keys: torch.Tensor, kind: str = "auto") -> Any:
 
 
 class Datastore:
-    """`index` holds the retrieval encoder's vectors, and `features` the feature encoder's when that is another."""
+    """Captions with the retrieval encoder's vectors in `index`, and any other encoder's in `features`."""
 
     def __init__(
         self, lines: bytes, index: Any, features: torch.Tensor | None, terms: TermList, encoders: dict[str, Any]
@@ -114,11 +118,11 @@ class Datastore:
         return Entry(**json.loads(self.lines[self._ends[row - 1] if row else 0 : self._ends[row]]))
 
     def entries(self, most: int | None = None) -> Iterable[Entry]:
-        """All entries, or about `most` spread evenly."""
+        """Yield all entries, or about `most` spread evenly."""
         return (self[row] for row in range(0, len(self), max(1, len(self) // most) if most else 1))
 
     def features_of(self, rows: torch.Tensor) -> torch.Tensor:
-        """Feature vectors, (*rows.shape, width); zeros for row -1."""
+        """Return feature vectors, (*rows.shape, width), with zeros for row -1."""
         flat = rows.clamp(min=0).flatten()
         if self.features is None:
             limit_faiss_threads()
@@ -128,6 +132,7 @@ class Datastore:
         return normalize(vectors, dim=-1).view(*rows.shape, vectors.shape[-1]) * (rows >= 0)[..., None]
 
     def all_features(self) -> Iterable[torch.Tensor]:
+        """Yield every feature vector, a block at a time."""
         return (self.features_of(rows) for rows in torch.arange(len(self)).split(_BLOCK))
 
     @cached_property
@@ -147,7 +152,7 @@ class Datastore:
     def search(
         self, queries: torch.Tensor, count: int, exclude: Sequence[Collection[int]] | None = None, index: Any = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Cosines and rows of the nearest captions, both (queries, count); row -1 where the datastore runs out.
+        """Return the nearest captions' cosines and rows, both (queries, count), with row -1 past the last.
 
         `exclude` gives each query the marks of captions and images that it must not retrieve.
         """
@@ -157,18 +162,19 @@ class Datastore:
         pending, depth = list(range(len(vectors) if count else 0)), count + (6 if exclude else 0)
         while pending:
             found, short = searcher.search(vectors[pending], depth), []
-            for query, near, at in zip(pending, *found, strict=True):
-                allowed = at >= 0
+            for query, near, nearest_rows in zip(pending, *found, strict=True):
+                allowed = nearest_rows >= 0
                 for mark in exclude[query] if exclude else ():
-                    allowed &= (self._marks[at] != mark).all(-1)
+                    allowed &= (self._marks[nearest_rows] != mark).all(-1)
                 taken = min(count, int(allowed.sum()))
-                cosines[query, :taken], rows[query, :taken] = near[allowed][:taken], at[allowed][:taken]
-                if taken < count and at[-1] >= 0:
+                cosines[query, :taken], rows[query, :taken] = near[allowed][:taken], nearest_rows[allowed][:taken]
+                if taken < count and nearest_rows[-1] >= 0:
                     short.append(query)
             pending, depth = short, depth * 4
         return torch.from_numpy(cosines), torch.from_numpy(rows)
 
     def save(self, folder: Path) -> None:
+        """Write the datastore into a folder, in place of an earlier one."""
         with saving_into(folder) as draft:
             (draft / "captions.jsonl").write_bytes(self.lines)
             (draft / "index.faiss").write_bytes(faiss.serialize_index(self.index).data)
@@ -180,6 +186,7 @@ class Datastore:
 
     @classmethod
     def load(cls, folder: Path, verify: bool = True) -> "Datastore":
+        """Read a datastore from its folder."""
         manifest = read_manifest(folder, "datastore")
         limit_faiss_threads()
         if verify:

@@ -24,6 +24,7 @@ class LowRank(Conv1D):
         self.adapter_up = nn.Parameter(torch.zeros(rank, outputs))
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Return the projection plus the adapter's change to it."""
         return super().forward(hidden) + hidden @ self.adapter_down @ self.adapter_up
 
 
@@ -45,6 +46,7 @@ class OutputLayer(nn.Linear):
 
 
 def build_decoder(config: NesConfig) -> GPT2LMHeadModel:
+    """Return an untrained GPT-2 of the config's shape."""
     dropouts = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), config.dropout)
     settings = GPT2Config(**(config.decoder_config or {}) | dropouts)
     if settings.activation_function == "gelu_new":
@@ -59,7 +61,7 @@ def build_decoder(config: NesConfig) -> GPT2LMHeadModel:
 
 
 def pad_tokens(rows: Sequence[Sequence[int]], value: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
-    """Ids padded on the right, and their mask."""
+    """Return ids padded on the right, and their mask."""
     longest = max(map(len, rows))
     ids = torch.tensor([[*row, *[value] * (longest - len(row))] for row in rows], dtype=torch.long)
     return ids, torch.arange(longest) < torch.tensor([[len(row)] for row in rows])
@@ -73,7 +75,7 @@ def caption_states(
     caption_ids: torch.Tensor,
     caption_mask: torch.Tensor,
 ) -> torch.Tensor:
-    """The hidden state that predicts each caption token, (batch, caption length, width).
+    """Return the hidden state that predicts each caption token, (batch, caption length, width).
 
     Each row is closed up, so all its padding trails it, where causal attention needs no mask.
     """
@@ -93,7 +95,7 @@ def continue_prompts(
     generation: GenerationConfig,
     **arguments: Any,
 ) -> Any:
-    """`decoder.generate` after prefix and prompt. The result holds only new tokens."""
+    """Generate after each prefix and prompt, and return only the new tokens."""
     embeds = torch.cat([prefix, decoder.transformer.wte(prompt_ids)], 1)
     mask = torch.cat([prompt_mask.new_ones(prefix.shape[:2]), prompt_mask], 1)
     order = mask.byte().argsort(dim=1, stable=True)  # padding first

@@ -21,11 +21,15 @@ CLOSED_THRESHOLDS, OPEN_THRESHOLDS = (0.9, 0.7), (0.2, 0.05)
 
 @dataclass
 class Finding:
+    """A detector's best score for one noun, and its boxes."""
+
     score: float = 0.0
     boxes: list[list[float]] = field(default_factory=list)  # [x1, y1, x2, y2] in the upright photo at full size
 
 
 class Detector:
+    """A detection model, with the scores at which an object is found and denied."""
+
     def __init__(
         self,
         name: str,
@@ -46,7 +50,7 @@ class Detector:
         self.dtype = choose_dtype(device, precision)
         defaults = OPEN_THRESHOLDS if self.is_open else CLOSED_THRESHOLDS
         self.found, self.denied = (
-            own if own is not None else usual for own, usual in zip(thresholds, defaults, strict=True)
+            given if given is not None else usual for given, usual in zip(thresholds, defaults, strict=True)
         )
         self.labels: dict[int, str] = {}
         if not self.is_open:
@@ -54,11 +58,11 @@ class Detector:
             self.labels = {row: OBJECTS.lookup(name) or name for row, name in names.items()}
             if self.processor.size.get("shortest_edge") and self.processor.size.get("longest_edge"):
                 self.processor.size = type(self.processor.size)(shortest_edge=size, longest_edge=size * 5 // 3)
-        own = TermList.from_lines(label for label in self.labels.values() if label not in OBJECTS.forms)
+        other_labels = TermList.from_lines(label for label in self.labels.values() if label not in OBJECTS.forms)
         # All of OBJECTS is kept in view, so that a hot dog is no dog even to a detector that knows only dogs.
-        self.vocabulary = OBJECTS | own
+        self.vocabulary = OBJECTS | other_labels
 
-    def _run(self, photo: Image.Image, **text: Any) -> Any:
+    def _run(self, photo: Image.Image, **text: Any) -> transformers.utils.ModelOutput:
         inputs = self.processor(images=photo, return_tensors="pt", **text).to(self.model.device)
         with torch.no_grad(), torch.autocast(self.model.device.type, self.dtype, self.dtype != torch.float32):
             outputs = self.model(**inputs)
@@ -71,14 +75,18 @@ class Detector:
         return Finding(max(scores.tolist(), default=0.0), [[round(value, 1) for value in box] for box in sure])
 
     def find(self, photo: Image.Image, nouns: Iterable[str] = ()) -> dict[str, Finding]:
-        """A finding for every label of a closed vocabulary, or for each of `nouns` if the vocabulary is open."""
+        """Return a finding for every label of a closed vocabulary, or for each of `nouns` if it is open."""
         limits = {"threshold": self.denied / 2, "target_sizes": [photo.size[::-1]]}
         if not self.is_open:
             (result,) = self.processor.post_process_object_detection(self._run(photo), **limits)
             labels = [self.labels.get(row) for row in result["labels"].tolist()]
-            rows = {label: [row for row, own in enumerate(labels) if own == label] for label in self.labels.values()}
+            rows = {
+                label: [row for row, found_label in enumerate(labels) if found_label == label]
+                for label in self.labels.values()
+            }
             return {
-                label: self._finding(photo, result["scores"][at], result["boxes"][at]) for label, at in rows.items()
+                label: self._finding(photo, result["scores"][value], result["boxes"][value])
+                for label, value in rows.items()
             }
         nouns, findings = list(nouns), {}
         # OWL scores all nouns in one pass. They are read one by one, or "man" would take the box of "person".
@@ -103,21 +111,23 @@ class Verdicts:
         self.findings = detector.find(photo)
 
     def ask(self, texts: Iterable[str]) -> None:
+        """Have a zero-shot detector look for the nouns of these texts."""
         if self.detector.is_open:
             nouns = dict.fromkeys(noun for text in texts for noun in self.terms.find(text))
             self.findings |= self.detector.find(self.photo, [noun for noun in nouns if noun not in self.findings])
 
     def on(self, text: str) -> dict[str, Finding]:
-        """The findings for the words of `text` that the detector can judge."""
+        """Return the findings for the words of a text that the detector can judge."""
         mentions = [mention for mention in self.terms.mentions(text) if mention.term in self.findings]
         return {text[start:end]: self.findings[term] for term, start, end in mentions}
 
     def denies(self, text: str) -> bool:
+        """Return whether a text names something that the detector denies."""
         judged = (self.findings.keys() - self.spared) & set(self.terms.find(text))
         return any(self.findings[name].score < self.detector.denied for name in judged)
 
     def found(self) -> list[str]:
-        """The objects found, largest first."""
+        """Return the objects found, largest first."""
         areas = {
             name: sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in finding.boxes)
             for name, finding in self.findings.items()
@@ -126,6 +136,7 @@ class Verdicts:
         return sorted(areas, key=lambda name: -areas[name])
 
     def denied_forms(self, unasked_too: bool = False) -> frozenset[str]:
+        """Return every word for the denied objects, and with `unasked_too` for those never looked for."""
         passed = {name for name, finding in self.findings.items() if finding.score >= self.detector.denied}
         names = (
             (self.terms.forms if unasked_too and self.detector.is_open else self.findings).keys() - passed - self.spared

@@ -16,6 +16,7 @@ def cpu_features() -> Mapping[str, object]:
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    """Return the named device, or for `auto` the best there is."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     with loading(f"the device {name!r}"):
@@ -23,7 +24,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def choose_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
-    """Half precision where the hardware has it natively; emulated, it is slower than float32."""
+    """Return the named type, or for `auto` half precision where it is native and so quicker."""
     if precision in PRECISIONS:
         return PRECISIONS[precision]
     if precision not in ("auto", "fastest"):
@@ -36,4 +37,33 @@ def choose_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 
 
 def has_quick_int8() -> bool:
+    """Return whether the CPU has instructions for int8 products."""
     return bool(cpu_features().get("avx512_vnni"))
+
+
+def choose_int8(device: torch.device, precision: str, has_int8: bool, encoder: str) -> bool:
+    """Return whether an encoder multiplies in int8. `fastest` takes that in place of float32 where it is quicker."""
+    possible = has_int8 and device.type == "cpu"
+    if precision == "int8" and not possible:
+        raise NesError(f"int8 is for aligned encoders on a CPU, not for {encoder} on {device.type}.")
+    quicker = possible and choose_dtype(device, precision) == torch.float32 and has_quick_int8()
+    return precision == "int8" or (precision == "fastest" and quicker)
+
+
+def decoder_dtype(device: torch.device, precision: str, trainable: bool) -> torch.dtype:
+    """Return float32 for training, and for `auto` on a CPU, where rounding changes which beam wins."""
+    whole = trainable or (precision == "auto" and device.type == "cpu")
+    return torch.float32 if whole else choose_dtype(device, precision)
+
+
+def diffusion_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """Return a diffusion model's precision, which for `auto` is float16 on any accelerator."""
+    if precision == "int8":
+        raise NesError("int8 is for aligned encoders, not for diffusion models.")
+    return choose_dtype(device, precision if precision != "auto" else "float32" if device.type == "cpu" else "float16")
+
+
+def mixed_precision_flags(device: torch.device, precision: str) -> dict[str, bool]:
+    """Return the Trainer's `bf16` and `fp16`. MPS gets mixed precision only on request."""
+    dtype = torch.float32 if device.type == "mps" and precision == "auto" else choose_dtype(device, precision)
+    return {"bf16": dtype == torch.bfloat16, "fp16": dtype == torch.float16}

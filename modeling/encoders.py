@@ -11,10 +11,9 @@ import torch
 from torch import nn
 from torch.nn.functional import normalize
 
-from .devices import choose_dtype, has_quick_int8
-from .errors import NesError
+from .devices import choose_dtype, choose_int8, has_quick_int8
+from .onednn import onednn_matmul
 from .photos import View
-from .products import quick_products
 from .terms import check_length
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ class Calibration:
 
 
 def split_revision(name: str, hub: Hub) -> tuple[str, Hub]:
-    """`owner/model@revision` pins a frozen part; a checkpoint's own revision means nothing in another repository."""
+    """Return the repository and Hub options of a name that may be pinned, as in `owner/model@revision`."""
     if "@" not in name or Path(name).exists():
         return name, hub
     repository, revision = name.rsplit("@", 1)
@@ -45,7 +44,7 @@ def split_revision(name: str, hub: Hub) -> tuple[str, Hub]:
 
 
 def auto_options(hub: Hub) -> Hub:
-    """transformers' Auto models look for an adapter with the default cache and online, unless told twice."""
+    """Return Hub options for an Auto model, whose search for an adapter has to be given them again."""
     return {**hub, "adapter_kwargs": dict(hub)}
 
 
@@ -55,82 +54,97 @@ class Encoder(ABC):
     Towers load on first use: captioning seldom needs the text tower, and training never needs the other.
     """
 
+    kind: str | None = None  # its key in the table of encoders, which a checkpoint stores
     name: str
     width: int
     view: View
     calibration: Calibration
     fingerprint: str  # equal for encoders whose datastores are interchangeable
-    fingerprints: list[str]  # that one, and those that stored data may hold for the same files
+    fingerprints: Sequence[str] = ()  # others that stored data may hold for the same files
     photo_tower_id: str  # these two name the caches
     text_tower_id: str
     has_int8 = False
+    is_calibrated = True  # False where `calibration` is borrowed from other weights
 
     def __init__(self, hub: Hub | None = None) -> None:
         self.hub = hub or {}
         self._towers: dict[str, Any] = {}
         self.device, self.dtype, self.int8 = torch.device("cpu"), torch.float32, False
 
+    @classmethod
+    def recognises(cls, name: str, hub: Hub, checkpoint: Path) -> bool:
+        """Return whether a name that a user gave is of this kind."""
+        return False
+
+    @classmethod
+    def open(cls, name: str, hub: Hub, checkpoint: Path) -> "Encoder":
+        """Return the encoder of that name, which is what the table of encoders calls."""
+        raise NotImplementedError
+
     def place(self, device: torch.device, precision: str = "auto") -> "Encoder":
-        """`fastest` is `auto`, except that int8 takes the place of float32 where it is quicker."""
-        dtype, can_int8 = choose_dtype(device, precision), self.has_int8 and device.type == "cpu"
-        int8 = precision == "int8" or (
-            precision == "fastest" and can_int8 and dtype == torch.float32 and has_quick_int8()
-        )
-        if int8 and not can_int8:
-            raise NesError(f"int8 is for aligned encoders on a CPU, not for {self.name} on {device.type}.")
-        if (device, dtype, int8) != (self.device, self.dtype, self.int8):
-            if int8 and not has_quick_int8():
+        """Set the device and precision of the towers, and return the encoder."""
+        wanted = device, choose_dtype(device, precision), choose_int8(device, precision, self.has_int8, self.name)
+        if wanted != (self.device, self.dtype, self.int8):
+            if wanted[2] and not has_quick_int8():
                 logger.warning("This CPU has no AVX-512 VNNI, without which int8 can be far slower than float32.")
-            self.device, self.dtype, self.int8 = device, dtype, int8
+            self.device, self.dtype, self.int8 = wanted
             self.unload()  # casting back would not undo the rounding
         return self
 
     def unload(self) -> None:
+        """Free the towers, which load again on their next use."""
         self._towers.clear()
 
     def tower(self, name: str) -> Any:
+        """Return a tower by its name, loading it if need be."""
         if name not in self._towers:
             with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
                 self._towers[name] = self._load_tower(name).eval().requires_grad_(False).to(self.device)
         return self._towers[name]
 
     @torch.no_grad()
-    def look(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        """The photo tower's output: the costly half of `embed_photos`, and the one worth caching."""
+    def encode_pixels(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        """Return the photo tower's output, the costly half of `embed_photos` and the one worth caching."""
         batches = pixel_values.split(CPU_PHOTO_BATCH) if self.device.type == "cpu" else [pixel_values]
-        with torch.autocast(self.device.type, enabled=False), quick_products(self.device, self.dtype):
-            return torch.cat([self._look(own.to(self.device, self.dtype)) for own in batches]).float().cpu()
+        with torch.autocast(self.device.type, enabled=False), onednn_matmul(self.device, self.dtype):
+            return (
+                torch.cat([self._run_photo_tower(batch.to(self.device, self.dtype)) for batch in batches]).float().cpu()
+            )
 
-    def project(self, looks: torch.Tensor) -> torch.Tensor:
-        return normalize(looks, dim=-1)
+    def project(self, tower_outputs: torch.Tensor) -> torch.Tensor:
+        """Return unit vectors from the photo tower's output."""
+        return normalize(tower_outputs, dim=-1)
 
     def embed_photos(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        return self.project(self.look(pixel_values))
+        """Return a unit vector for each photo's pixel values."""
+        return self.project(self.encode_pixels(pixel_values))
 
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
-        """Unit vectors, (texts, width). Texts of like length share a batch, which leaves little padding."""
+        """Return unit vectors, (texts, width). Texts of like length share a batch, to save padding."""
         vectors = torch.empty(len(texts), self.width)
         if not texts:
             return vectors
         tokens = self.tokenize(list(map(check_length, texts)))
         order = sorted(range(len(texts)), key=lambda row: len(tokens[row]))
-        with torch.autocast(self.device.type, enabled=False), quick_products(self.device, self.dtype):
+        with torch.autocast(self.device.type, enabled=False), onednn_matmul(self.device, self.dtype):
             for start in range(0, len(order), TEXT_BATCH):
                 rows = order[start : start + TEXT_BATCH]
-                vectors[rows] = self._read([tokens[row] for row in rows]).float().cpu()
+                vectors[rows] = self._run_text_tower([tokens[row] for row in rows]).float().cpu()
         return normalize(vectors, dim=-1)
 
     def count_overlong(self, texts: Sequence[str]) -> int:
+        """Return how many of the texts reach `max_tokens`."""
         return sum(len(tokens) >= self.max_tokens for tokens in self.tokenize(texts))
 
     @abstractmethod
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        """Token ids without padding, cut at `max_tokens`."""
+        """Return each text's token ids, cut at `max_tokens`."""
 
     @property
     @abstractmethod
-    def max_tokens(self) -> int: ...
+    def max_tokens(self) -> int:
+        """The longest text that the encoder reads."""
 
     @abstractmethod
     def check_reachable(self) -> None:
@@ -144,7 +158,7 @@ class Encoder(ABC):
     def _load_tower(self, name: str) -> nn.Module: ...
 
     @abstractmethod
-    def _look(self, pixel_values: torch.Tensor) -> torch.Tensor: ...
+    def _run_photo_tower(self, pixel_values: torch.Tensor) -> torch.Tensor: ...
 
     @abstractmethod
-    def _read(self, tokens: list[list[int]]) -> torch.Tensor: ...
+    def _run_text_tower(self, tokens: list[list[int]]) -> torch.Tensor: ...

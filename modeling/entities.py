@@ -54,28 +54,30 @@ class Vocabulary:
         return torch.stack([self._known[name] for name in names]) if names else self.vectors[:0]
 
     def scores(self, names: Sequence[str], features: torch.Tensor) -> Scores:
+        """Return each name's cosine with a photo's features."""
         return dict(zip(names, (self[names] @ features).tolist(), strict=True))
 
 
 def count_votes(retrieved: Sequence[Entry]) -> Counter[str]:
+    """Return how many of the captions name each entity."""
     return Counter(entity for entry in retrieved for entity in entry.entities)
 
 
 def key_entities(cosines: torch.Tensor, most: int, probability: float, temperature: float) -> list[int]:
-    """Appendix F: of the `most` nearest terms, those whose softmax passes `probability`. cosines: (terms,)."""
+    """Return appendix F's rows of the `most` highest cosines (terms,) whose softmax passes `probability`."""
     top = (cosines / temperature).softmax(-1).topk(min(most, len(cosines)))
     return top.indices[top.values > probability].tolist()
 
 
 def sort_by_similarity(key: Sequence[str], candidates: Scores, threshold: float) -> tuple[list[str], list[str]]:
-    """Equations 4 to 6: kept and rejected, from the key entities and the candidates' cosines with the photo."""
+    """Return the kept and the rejected by equations 4 to 6, from key entities and candidates' cosines."""
     others = sorted((name for name in candidates if name not in key), key=lambda name: -candidates[name])
     kept = [*key, *(name for name in others if candidates[name] > threshold)]
     return kept, [name for name in others if name not in kept]
 
 
 def sort_for_training(key: Sequence[str], retrieved: Sequence[Entry]) -> tuple[list[str], list[str]]:
-    """The caption's own entities are kept, and every other retrieved one is rejected."""
+    """Return the caption's own entities as kept, and every other retrieved one as rejected."""
     return list(key), [name for name in count_votes(retrieved) if name not in key]
 
 

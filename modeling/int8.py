@@ -11,12 +11,15 @@ def _rounded(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 class Int8Linear(nn.Module):
+    """A linear layer that rounds its weights and its input to 8 bits, row by row."""
+
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         self.weight, self.bias = layer.weight, layer.bias  # some models read these directly
         self.integers, self.steps = _rounded(layer.weight.detach())
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Return the layer's output in float32."""
         integers, steps = _rounded(hidden.reshape(-1, hidden.shape[-1]))
         output = torch._int_mm(integers, self.integers.T).float().mul_(self.steps.T)
         output = output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
@@ -24,6 +27,7 @@ class Int8Linear(nn.Module):
 
 
 def use_int8(model: nn.Module) -> nn.Module:
+    """Replace a model's linear layers, and return it."""
     for name, layer in list(model.named_modules()):
         if type(layer) is nn.Linear:
             model.set_submodule(name, Int8Linear(layer))

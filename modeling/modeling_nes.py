@@ -15,14 +15,17 @@ from .checkpoint import NesPreTrainedModel
 from .configuration_nes import NesConfig
 from .constraints import Constrained, Constraints
 from .decoder import build_decoder, caption_states, continue_prompts, pad_tokens
-from .describing import Description, account, draft_captions
+from .description import Description
+from .detection import Verdicts
+from .drafts import Draft, revise_entities, write_until_enough
 from .entities import Reading, sort_entities
 from .errors import NesError
+from .onednn import onednn_matmul
 from .photos import PhotoSource, load_photo
 from .pipeline_nes import NesPipeline  # noqa: F401  (transformers fetches only the files that this one imports)
 from .prefix import Fusion, Mapper
 from .processing_nes import as_list
-from .products import quick_products
+from .selection import varied_prompts
 from .storage import check_version
 from .suppression import Suppression
 
@@ -31,12 +34,16 @@ Words = Sequence[str] | str | None
 
 @dataclass
 class NesOutput(ModelOutput):
+    """What `forward` returns."""
+
     loss: torch.Tensor | None = None
     logits: torch.Tensor | None = None  # [:, j] predicts caption token j; left out when there are labels
     suppressed_share: torch.Tensor | None = None
 
 
 class NesModel(NesPreTrainedModel, GenerationMixin):
+    """The captioner, with a method for each step from a photo to its description."""
+
     main_input_name = "pixel_values"
     input_modalities = ("image",)
 
@@ -67,6 +74,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
 
     @property
     def suppresses(self) -> bool:
+        """Whether the settings reject entities and suppress them."""
         return self.config.suppression != "none" and self.config.entity_source in ("similarity", "votes")
 
     # The way through, one step a method.
@@ -74,38 +82,56 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
     def embed(
         self, pixel_values: torch.Tensor, retrieval_pixel_values: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each photo's features and its retrieval query."""
+        """Return each photo's features and its retrieval query."""
         features = self.encoder.embed_photos(pixel_values)
         if self.retrieval_encoder is self.encoder:
             return features, features
         pixels = pixel_values if retrieval_pixel_values is None else retrieval_pixel_values
         return features, self.retrieval_encoder.embed_photos(pixels)
 
+    def retrieve(
+        self, features: torch.Tensor, queries: torch.Tensor, exclude: Sequence[Collection[int]] | None = None
+    ) -> list[Reading]:
+        """Return each embedding with its nearest captions, leaving out those whose marks are in `exclude`."""
+        config, store, readings = self.config, self.datastore, []
+        wide = config.consensus_captions if config.caption_from == "candidates" or config.confidence else 1
+        cosines, rows = store.search(queries, max(config.retrieved_captions, config.fused_captions, wide), exclude)
+        for vector, near, found in zip(features.float().cpu(), cosines.tolist(), rows.tolist(), strict=True):
+            found = [row for row in found if row >= 0]
+            readings.append(Reading(vector, found, near[: len(found)], [store[row] for row in found]))
+        return readings
+
+    def sort_entities(self, readings: list[Reading]) -> list[Reading]:
+        """Return the readings with their entities sorted into kept and rejected."""
+        for reading in readings:
+            sort_entities(reading, self.vocabulary, self.config, self.calibration)
+        return readings
+
+    def project(self, readings: list[Reading]) -> list[Reading]:
+        """Return the readings as they are or, for DeCap, with each photo replaced by a weighted mean of captions."""
+        if not self.config.project_onto_datastore:
+            return readings
+        features, memory = (
+            torch.stack([reading.features for reading in readings]),
+            torch.cat(list(self.datastore.all_features())),
+        )
+        projected = normalize((features @ memory.T / self.calibration.temperature).softmax(-1) @ memory, dim=-1)
+        return [replace(reading, features=vector) for reading, vector in zip(readings, projected, strict=True)]
+
     def read(
         self, features: torch.Tensor, queries: torch.Tensor, exclude: Sequence[Collection[int]] | None = None
     ) -> list[Reading]:
         """Retrieve captions for each embedding, and sort their entities into kept and rejected."""
-        config, store, calibration = self.config, self.datastore, self.calibration
-        wide = config.consensus_captions if config.caption_from == "candidates" or config.confidence else 1
-        cosines, rows = store.search(queries, max(config.retrieved_captions, config.fused_captions, wide), exclude)
-        features, readings = features.float().cpu(), []
-        for own, near, found in zip(features, cosines.tolist(), rows.tolist(), strict=True):
-            found = [row for row in found if row >= 0]
-            readings.append(Reading(own, found, near[: len(found)], [store[row] for row in found]))
-            sort_entities(readings[-1], self.vocabulary, config, calibration)
-        if config.project_onto_datastore:  # DeCap: a photo is replaced by a weighted mean of captions
-            memory = torch.cat(list(store.all_features()))
-            projected = normalize((features @ memory.T / calibration.temperature).softmax(-1) @ memory, dim=-1)
-            readings = [replace(reading, features=own) for reading, own in zip(readings, projected, strict=True)]
-        return readings
+        return self.project(self.sort_entities(self.retrieve(features, queries, exclude)))
 
     def prompt_tokens(self, entities: Sequence[Sequence[str]]) -> list[list[int]]:
+        """Return the tokens of the prompt for each list of entities."""
         template = self.config.prompt_template
         prompts = [template.replace("{}", ", ".join(names) or "something") for names in entities]
         return self.tokenizer(prompts, add_special_tokens=False)["input_ids"]
 
     def condition(self, readings: Sequence[Reading]) -> dict[str, torch.Tensor]:
-        """Readings as the tensors that `forward` takes in place of pixels. Zero vectors are padding."""
+        """Return readings as the tensors that `forward` takes in place of pixels, padded with zeros."""
         prompt_ids, prompt_mask = pad_tokens(self.prompt_tokens([list(reading.kept) for reading in readings]))
         features = torch.stack([reading.features for reading in readings])
         inputs = {"features": features, "prompt_ids": prompt_ids, "prompt_mask": prompt_mask}
@@ -117,13 +143,20 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
             inputs["rejected_features"] = pad_sequence([*rejected, features[:1]], batch_first=True)[:-1]
         return inputs
 
-    def soft_prefix(self, inputs: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Equations 2, 3, 7 and 8: the prefix, and the share of it that was suppressed."""
+    def map_to_prefix(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        """Equations 2 and 3: fuse each embedding with its retrieved captions, and map that to the prefix."""
         vectors = {name: value.to(self.device, self.dtype) for name, value in inputs.items() if "features" in name}
-        prefix = self.mapper(self.fusion(vectors["features"], vectors.get("retrieved_features")))
-        if "rejected_features" not in vectors:
+        return self.mapper(self.fusion(vectors["features"], vectors.get("retrieved_features")))
+
+    def suppress(self, prefix: torch.Tensor, inputs: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Equations 7 and 8: return the prefix weakened where it matches rejected entities, and the share weakened."""
+        if "rejected_features" not in inputs:
             return prefix, prefix.new_zeros(len(prefix))
-        return self.suppression(prefix, vectors["rejected_features"], self.config)
+        return self.suppression(prefix, inputs["rejected_features"].to(self.device, self.dtype), self.config)
+
+    def soft_prefix(self, inputs: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Map to the prefix and suppress."""
+        return self.suppress(self.map_to_prefix(inputs), inputs)
 
     def forward(
         self,
@@ -135,17 +168,20 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         num_items_in_batch: torch.Tensor | float | None = None,
         **inputs: Any,
     ) -> NesOutput:
-        """The loss on the caption's tokens, from photos or from the tensors of `condition`."""
-        if pixel_values is not None:
-            inputs = self.condition(self.read(*self.embed(pixel_values, retrieval_pixel_values)))
+        """Return the loss on the caption's tokens, or their logits, from photos or from `condition`'s tensors."""
         if input_ids is None and labels is not None:
             input_ids, attention_mask = labels.clamp(min=0), labels >= 0
-        if input_ids is None or "features" not in inputs:
+        if input_ids is None or (pixel_values is None and "features" not in inputs):
             raise NesError("forward needs photos and captions: processor(images=..., text=...). To caption, generate.")
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        prefix, share = self.soft_prefix(inputs)
-        prompt = (inputs[name].to(self.device) for name in ("prompt_ids", "prompt_mask"))
-        states = caption_states(self.decoder, prefix, next(prompt), next(prompt), input_ids, mask.bool())
+        if pixel_values is not None:
+            features, queries = self.embed(pixel_values, retrieval_pixel_values)
+            readings = self.retrieve(features, queries)
+            readings = self.sort_entities(readings)
+            inputs = self.condition(self.project(readings))
+        prefix = self.map_to_prefix(inputs)
+        prefix, share = self.suppress(prefix, inputs)
+        states = caption_states(self.decoder, prefix, *self._prompt(inputs), input_ids, mask.bool())
         if labels is None:
             return NesOutput(logits=self.decoder.lm_head(states), suppressed_share=share)
         scored = (labels >= 0) & mask.bool()
@@ -153,8 +189,11 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         count = scored.sum() if num_items_in_batch is None else num_items_in_batch
         return NesOutput(loss=loss / count, suppressed_share=share)
 
+    def _prompt(self, inputs: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        return inputs["prompt_ids"].to(self.device), inputs["prompt_mask"].to(self.device)
+
     def generation_settings(self, arguments: dict[str, Any]) -> tuple[GenerationConfig, dict[str, Any]]:
-        """The saved generation config under the caller's arguments, and those arguments that are not part of it."""
+        """Return the generation config under the caller's arguments, and the arguments left over."""
         arguments = dict(arguments)
         settings = copy.deepcopy(self.generation_config)
         if given := arguments.pop("generation_config", None):
@@ -168,17 +207,85 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         return settings, settings.update(**arguments)
 
     @torch.no_grad()
-    def decode(self, readings: Sequence[Reading], constraints: Sequence[Constraints] = (), **generation: Any) -> Any:
-        """The decoder's own output for each reading."""
+    def decode(
+        self, readings: Sequence[Reading], constraints: Sequence[Constraints] = (), **generation: Any
+    ) -> torch.Tensor | ModelOutput:
+        """Map each reading to a prefix, suppress, and return what the decoder generates."""
         settings, arguments = self.generation_settings(generation)
         if any(constraints):
             rules = Constrained(constraints, self._spellings, settings.max_new_tokens)
             arguments["logits_processor"] = LogitsProcessorList([*arguments.get("logits_processor", []), rules])
         inputs = self.condition(readings)
-        prompt_ids, prompt_mask = inputs["prompt_ids"].to(self.device), inputs["prompt_mask"].to(self.device)
-        with quick_products(self.device, self.dtype):
-            prefix, _ = self.soft_prefix(inputs)
-            return continue_prompts(self.decoder, prefix, prompt_ids, prompt_mask, settings, **arguments)
+        with onednn_matmul(self.device, self.dtype):
+            prefix = self.map_to_prefix(inputs)
+            prefix, _ = self.suppress(prefix, inputs)
+            return continue_prompts(self.decoder, prefix, *self._prompt(inputs), settings, **arguments)
+
+    def start_drafts(
+        self,
+        readings: Sequence[Reading],
+        photos: Sequence[PhotoSource] | None = None,
+        verify: bool = False,
+        require: Words = None,
+        forbid: Words = None,
+    ) -> list[Draft]:
+        """Return a draft for each reading, with its entities revised by the constraints and by the detector."""
+        if verify and not photos and readings:
+            raise NesError("Verification needs the photos themselves: pass photos=, or use caption or the pipeline.")
+        constraints = Constraints.of(require, forbid)
+        drafts = [Draft(reading, constraints) for reading in readings]
+        for draft, photo in zip(drafts, photos if verify and photos else (), strict=False):
+            draft.verdicts = Verdicts(
+                self.detector, load_photo(photo, self.min_side(True)), self.nouns, constraints.required
+            )
+        for draft in drafts if verify or constraints else ():
+            revise_entities(draft, self.nouns, self.vocabulary)
+        return drafts
+
+    def _decode_prompts(self, drafts: Sequence[Draft], generation: dict[str, Any], varied: bool = False) -> None:
+        """Every prompt of every draft in one batch."""
+        config, jobs = self.config, []
+        for draft in drafts:
+            prompts = [list(draft.reading.kept)]
+            if varied:
+                barred = [name for name in draft.reading.rejected if draft.bars(name)]
+                required = prompts[0][: len(draft.constraints.required)]
+                others = varied_prompts(draft.reading, config.candidate_prompts, config.retrieved_captions, barred)
+                prompts = [required + prompt for prompt in others]
+            for prompt in prompts:
+                rejected = {name: score for name, score in draft.reading.rejected.items() if name not in prompt}
+                jobs.append((draft, replace(draft.reading, kept=dict.fromkeys(prompt, 0.0), rejected=rejected)))
+        ids = self.decode([reading for _, reading in jobs], [draft.constraints for draft, _ in jobs], **generation)
+        texts = [" ".join(text.split()) for text in self.tokenizer.batch_decode(ids, skip_special_tokens=True)]
+        each = len(texts) // len(jobs)
+        for number, (draft, _) in enumerate(jobs):
+            draft.add(texts[number * each : (number + 1) * each])
+
+    def _chooses(self, generation: dict[str, Any]) -> bool:
+        return self.config.caption_from == "candidates" and not self.generation_settings(generation)[0].do_sample
+
+    def write_candidates(self, drafts: list[Draft], generation: dict[str, Any]) -> list[Draft]:
+        """Return the drafts with their allowed candidates, from the decoder and from the retrieved captions."""
+        settings, choosing = self.generation_settings(generation)[0], self._chooses(generation)
+        wanted, nearest = settings.num_return_sequences or 1, self.config.caption_from == "nearest"
+        if choosing or any(draft.verdicts for draft in drafts):
+            generation = generation | {"num_return_sequences": max(settings.num_beams or 1, wanted)}
+        if not nearest:
+            self._decode_prompts(drafts, generation, varied=choosing)
+        # A retrieved caption obeys no generation argument, so it competes only when none was given.
+        if nearest or (choosing and generation.keys() <= {"num_beams", "num_return_sequences"}):
+            for draft in drafts:
+                draft.add([entry.caption for entry in draft.reading.retrieved[: self.config.retrieved_candidates]])
+        write_until_enough(drafts, wanted, lambda short: self._decode_prompts(short, generation))
+        return drafts
+
+    def choose(self, drafts: list[Draft], generation: dict[str, Any]) -> list[list[Description]]:
+        """Weigh the evidence, and return each draft's best `num_return_sequences` candidates with their confidence."""
+        chooser, count = self.chooser, self.generation_settings(generation)[0].num_return_sequences or 1
+        for draft in drafts if self._chooses(generation) else ():
+            chooser.rank(draft, self.rarity)
+        shown = self.config.retrieved_captions
+        return [[chooser.describe_choice(draft, text, shown) for text in draft.candidates[:count]] for draft in drafts]
 
     @torch.no_grad()
     def describe(
@@ -190,32 +297,36 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         forbid: Words = None,
         **generation: Any,
     ) -> list[list[Description]]:
-        """`num_return_sequences` finished captions for each reading. Only `verify` needs the photos."""
-        if verify and photos is None:
-            raise NesError("Verification needs the photos themselves: pass photos=, or use caption or the pipeline.")
-        seen = [load_photo(photo, self.min_side(True)) for photo in photos] if verify and photos else None
-        count = self.generation_settings(generation)[0].num_return_sequences or 1
-        drafts = draft_captions(self, readings, Constraints.of(require, forbid), seen, generation)
-        return [account(self, draft, count) for draft in drafts]
+        """Return `num_return_sequences` descriptions for each reading. Only `verify` needs the photos."""
+        drafts = self.start_drafts(readings, photos, verify, require, forbid)
+        drafts = self.write_candidates(drafts, generation)
+        return self.choose(drafts, generation)
 
     # What users call.
 
     @torch.no_grad()
     def generate(
         self, pixel_values: torch.Tensor, retrieval_pixel_values: torch.Tensor | None = None, **options: Any
-    ) -> Any:
-        """Token ids of the captions. Takes the usual generation arguments, and those of `describe`."""
-        readings = self.read(*self.embed(pixel_values, retrieval_pixel_values))
+    ) -> torch.Tensor | ModelOutput:
+        """Return the captions' token ids. It takes the usual generation arguments, and those of `describe`."""
+        control = {name: options.pop(name) for name in ("photos", "verify", "require", "forbid") if name in options}
         plain = self.config.caption_from == "decoder" or options.get("return_dict_in_generate") or "streamer" in options
-        if plain and not options.keys() & {"photos", "verify", "require", "forbid"}:
-            return self.decode(readings, **options)
-        captions = [description.caption for own in self.describe(readings, **options) for description in own]
+        features, queries = self.embed(pixel_values, retrieval_pixel_values)
+        readings = self.retrieve(features, queries)
+        readings = self.sort_entities(readings)
+        readings = self.project(readings)
+        if plain and not control:
+            return self.decode(readings, **options)  # map to a prefix, suppress, GPT-2
+        drafts = self.start_drafts(readings, **control)
+        drafts = self.write_candidates(drafts, options)
+        captions = [description.caption for best in self.choose(drafts, options) for description in best]
         return pad_tokens(self.processor.encode(captions), self.tokenizer.eos_token_id)[0].to(self.device)
 
     def describe_photos(self, photos: Sequence[PhotoSource], **options: Any) -> list[list[Description]]:
+        """Load, embed and describe photos."""
         photos = [load_photo(photo, self.min_side(options.get("verify", False))) for photo in photos]
         return self.describe(self.read(*self.embed(**self.processor(photos))), photos, **options) if photos else []
 
     def caption(self, photos: PhotoSource | Sequence[PhotoSource], **options: Any) -> list[Description]:
-        """Each photo's caption, with its entities, their scores and the retrieved captions."""
-        return [own[0] for own in self.describe_photos(as_list(photos), **options)]
+        """Return each photo's best caption, with its entities, their scores and the retrieved captions."""
+        return [described[0] for described in self.describe_photos(as_list(photos), **options)]

@@ -11,10 +11,12 @@ Gram = tuple[str, ...]
 
 
 def count_ngrams(words: Sequence[str]) -> Counter[Gram]:
-    return Counter(tuple(words[at : at + n]) for n in ORDERS for at in range(len(words) - n + 1))
+    """Return how often each run of one to four words occurs."""
+    return Counter(tuple(words[start : start + n]) for n in ORDERS for start in range(len(words) - n + 1))
 
 
 def length_penalty(difference: float) -> float:
+    """Return CIDEr-D's factor for a difference in length."""
     return math.exp(-(difference**2) / (2 * LENGTH_DEVIATION**2))
 
 
@@ -31,7 +33,7 @@ class Rarity:
         self.weights = {gram: self.unseen - math.log(count) for gram, count in counts.items() if count > 1}
 
     def weigh(self, counts: Counter[Gram]) -> tuple[dict[Gram, float], list[float]]:
-        """The TF-IDF vector, and its norm within each order, indexed by n."""
+        """Return the TF-IDF vector, and its norm within each order, indexed by n."""
         weights, unseen, squares = self.weights, self.unseen, [0.0] * (len(ORDERS) + 1)
         vector = {gram: count * weights.get(gram, unseen) for gram, count in counts.items()}
         for gram, value in vector.items():

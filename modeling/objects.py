@@ -1,6 +1,6 @@
 """COCO's 80 object classes with words that name them, for CHAIR and for detectors trained on those classes."""
 
-from .terms import TermList
+from .terms import Mention, TermList
 
 # Longer forms are listed where their parts would mislead: a baby elephant is no person, a toilet seat no chair.
 _NAMES = """
@@ -93,3 +93,13 @@ toothbrush
 
 OBJECTS = TermList.from_lines(_NAMES)
 OBJECT_NAMES = TermList.from_lines(name for line in _NAMES for name in line.split(","))  # each word as its own term
+_QUALIFIERS = ("baby", "adult", "passenger")  # before another object, these name no person
+
+
+def objects_in(text: str, objects: TermList) -> list[Mention]:
+    """Return the mentions of objects in a text, as CHAIR counts them."""
+    found = objects.mentions(text)
+    starts = {mention.start for mention in found}
+    return [
+        word for word in found if text[word.start : word.end].lower() not in _QUALIFIERS or word.end + 1 not in starts
+    ]

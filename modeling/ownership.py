@@ -49,7 +49,7 @@ def adopt_files(folder: Path, patterns: Iterable[str]) -> None:
     write_json(folder / LEDGER, dict.fromkeys(path.name for pattern in patterns for path in folder.glob(pattern)))
 
 
-def is_users_own(folder: Path, name: str) -> bool:
+def is_user_edited(folder: Path, name: str) -> bool:
     """Return whether the folder holds a file of this name that the user wrote or edited."""
     return (folder / name).is_file() and written_files(folder).get(name) != checksum(folder / name)
 
@@ -69,7 +69,7 @@ def check_replaceable(folder: Path, names: Iterable[str]) -> None:
 def move_into(draft: Path, folder: Path) -> None:
     """Move a draft's files into the folder in place of those written before, the manifest last."""
     apply_umask(draft)
-    kept = [name for name in USERS_MAY_EDIT if is_users_own(folder, name)]
+    kept = [name for name in USERS_MAY_EDIT if is_user_edited(folder, name)]
     found = {path.relative_to(draft).as_posix(): path for path in draft.rglob("*") if path.is_file()}
     new = {name: checksum(path) for name, path in found.items() if name not in kept and path.name != LEDGER}
     check_replaceable(folder, (name for name in new if Path(name).name != ATTRIBUTES))

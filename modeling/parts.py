@@ -6,17 +6,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from transformers import GPT2Tokenizer
+from transformers import GPT2Tokenizer, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-from .aligned_encoder import SETTINGS, AlignedEncoder
-from .clip_encoder import CONFIG, ClipEncoder
 from .configuration_nes import NesConfig
 from .datastore import Datastore
+from .encoder_kinds import load_encoder
 from .encoders import Encoder, Hub
 from .entities import Vocabulary
 from .errors import NesError, loading
-from .ownership import ATTRIBUTES, NO_CONVERSION, move_into
+from .ownership import ATTRIBUTES, NO_CONVERSION
 from .privacy import card_without_secrets, history_without_secrets
 from .processing_nes import NesProcessor
 from .storage import MANIFEST, files_under, read_json, read_manifest, verify_files, write_json, write_manifest
@@ -29,24 +28,17 @@ REMOTE_CODE = {
 }
 
 
-def load_encoder(name: str, hub: Hub | None = None, checkpoint: Path = Path()) -> Encoder:
-    """A folder is looked for in `checkpoint`; any other name is open_clip's."""
-    folder = checkpoint / name.removeprefix("local-dir:")
-    if os.path.isfile(folder / SETTINGS):
-        return AlignedEncoder.load(folder, hub)
-    if name.startswith("local-dir:") or os.path.isfile(folder / CONFIG):
-        return ClipEncoder(f"local-dir:{folder.resolve()}", hub)
-    return ClipEncoder(name, hub)
-
-
 def encoder_record(encoder: Encoder, retrieval_encoder: Encoder) -> dict[str, dict[str, str]]:
-    """What stored embeddings note of the encoders that made them."""
+    """Return the names and fingerprints that stored embeddings note of their encoders."""
     roles = {"retrieval": retrieval_encoder, "feature": encoder}
-    return {role: {"name": own.name.rpartition("/")[2], "fingerprint": own.fingerprint} for role, own in roles.items()}
+    return {
+        role: {"name": source.name.rpartition("/")[2], "fingerprint": source.fingerprint}
+        for role, source in roles.items()
+    }
 
 
 def fetch_checkpoint(name: str | os.PathLike, hub: Hub, **where: Any) -> Path:
-    """The folder of a whole, undamaged checkpoint. `where` is a revision and a subfolder, for one on the Hub."""
+    """Return the folder of a whole, undamaged checkpoint. `where` is a revision and a subfolder."""
     folder = Path(name, where.get("subfolder") or "")
     remote = not Path(name).is_dir()
     with loading(f"the model {name}"):
@@ -92,17 +84,13 @@ def seal_draft(draft: Path) -> None:
         (folder / ATTRIBUTES).write_text(NO_CONVERSION)
 
 
-def publish_draft(draft: Path, folder: Path) -> None:
-    """Move a finished checkpoint into a folder that may hold other things."""
-    seal_draft(draft)
-    move_into(draft, folder)
-
-
 @dataclass
 class Parts:
+    """Everything in a checkpoint that does not train."""
+
     encoder: Encoder
     retrieval_encoder: Encoder  # the same object when one encoder does both
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     vocabulary: Vocabulary
     datastore: Datastore | None = None
     card: str | None = None
@@ -117,17 +105,19 @@ class Parts:
 
     @property
     def encoder_record(self) -> dict[str, dict[str, str]]:
+        """The names and fingerprints of its encoders."""
         return encoder_record(self.encoder, self.retrieval_encoder)
 
     def check_encoders(
         self, encoders: dict[str, dict[str, str]], what: str = "The datastore", command: str = "nes-hf index"
     ) -> None:
+        """Refuse stored embeddings that other encoders made."""
         accepted = {"retrieval": self.retrieval_encoder.fingerprints, "feature": self.encoder.fingerprints}
-        for role, own in self.encoder_record.items():
-            if (other := encoders[role])["fingerprint"] not in accepted[role]:
+        for role, ours in self.encoder_record.items():
+            if (other := encoders[role])["fingerprint"] not in (ours["fingerprint"], *accepted[role]):
                 raise NesError(
                     f"{what} was made with another {role} encoder: {other['name']} ({other['fingerprint'][:8]}), "
-                    f"where this model has {own['name']} ({own['fingerprint'][:8]}). Rebuild it with `{command}`."
+                    f"where this model has {ours['name']} ({ours['fingerprint'][:8]}). Rebuild it with `{command}`."
                 )
 
     def use_datastore(self, datastore: Datastore) -> None:
@@ -137,8 +127,10 @@ class Parts:
 
     @classmethod
     def load(cls, folder: Path, config: NesConfig, hub: Hub) -> "Parts":
-        encoder = load_encoder(config.encoder, hub, folder)
-        retrieval = load_encoder(config.retrieval_encoder, hub, folder) if config.retrieval_encoder else encoder
+        """Read the parts from a checkpoint's folder."""
+        names, kinds = filter(None, (config.encoder, config.retrieval_encoder)), config.encoder_kinds or {}
+        encoders = [load_encoder(name, hub, folder, kinds.get(name)) for name in names]
+        encoder, retrieval = encoders[0], encoders[-1]
         datastore = Datastore.load(folder / "datastore", verify=False)  # the checkpoint's manifest covers it
         with loading(f"the checkpoint {folder}"):
             vocabulary = load_vocabulary(folder, config.entity_templates, encoder.embed_texts, datastore.terms)
@@ -155,7 +147,7 @@ class Parts:
         return parts
 
     def save(self, folder: Path) -> dict[str, Any]:
-        """Returns the entries of config.json that find these parts and the code again."""
+        """Write the parts and the code, and return the entries of config.json that find them again."""
         if self.datastore is None:
             raise NesError("The model has no datastore, so its checkpoint could not caption.")
         self.datastore.save(folder / "datastore")
@@ -166,8 +158,9 @@ class Parts:
             (folder / "README.md").write_text(self.card, "utf-8", "surrogateescape")
         for source in _source_files():
             shutil.copyfile(source, folder / source.name)
-        separate = self.retrieval_encoder is not self.encoder
-        return REMOTE_CODE | {
-            "encoder": self.encoder.save(folder, "encoder"),
-            "retrieval_encoder": self.retrieval_encoder.save(folder, "retrieval_encoder") if separate else None,
-        }
+        encoders = {"encoder": self.encoder, "retrieval_encoder": self.retrieval_encoder}
+        if self.retrieval_encoder is self.encoder:
+            del encoders["retrieval_encoder"]
+        names = {role: encoder.save(folder, role) for role, encoder in encoders.items()}
+        kinds = {names[role]: encoder.kind for role, encoder in encoders.items()}
+        return REMOTE_CODE | {"retrieval_encoder": None, **names, "encoder_kinds": kinds}

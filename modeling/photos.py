@@ -99,7 +99,7 @@ def _decode(source: bytes | Path, name: str, min_side: int | None) -> Image.Imag
 
 
 def load_photo(source: PhotoSource, min_side: int | None = None) -> Image.Image:
-    """An upright RGB photo from a path, a file's bytes or a PIL image.
+    """Return an upright sRGB photo from a path, a file's bytes or a PIL image.
 
     With `min_side`, a large JPEG is decoded at reduced size, and `info["reduced_by"]` says by what factor.
     """
@@ -116,7 +116,7 @@ def load_photo(source: PhotoSource, min_side: int | None = None) -> Image.Image:
 
 @dataclass(frozen=True)
 class View:
-    """How an encoder looks at a photo. The fields mean what they mean in open_clip's `PreprocessCfg`."""
+    """How a photo becomes an encoder's pixels. The fields mean what they mean in open_clip's `PreprocessCfg`."""
 
     size: int
     mean: Sequence[float]

@@ -1,18 +1,30 @@
 """`pipeline("image-to-text", model=..., trust_remote_code=True)`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from transformers import Pipeline
 from transformers.image_utils import load_image
 
+from .description import Description
 from .errors import NesError
-from .photos import load_photo
+from .photos import PhotoSource, load_photo
+
+
+class _Describer(Protocol):
+    """What the pipeline needs of NesModel, whose own module imports this one."""
+
+    def min_side(self, verify: bool = False) -> int: ...
+    def describe_photos(self, photos: Sequence[PhotoSource], **options: Any) -> list[list[Description]]: ...
+    def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None: ...
 
 
 class NesPipeline(Pipeline):
-    """Takes `return_details`, `verify`, `require`, `forbid`, and any generation argument."""
+    """Captions photos, with `return_details`, `verify`, `require`, `forbid` and any generation argument."""
+
+    model: _Describer
 
     _load_processor = True
     _load_image_processor = False
@@ -35,7 +47,8 @@ class NesPipeline(Pipeline):
         details = {} if return_details is None else {"return_details": return_details}
         return reading, options | (generate_kwargs or {}), details
 
-    def preprocess(self, image: Any, verify: bool = False, timeout: float | None = None) -> dict[str, Any]:
+    def preprocess(self, image: PhotoSource, verify: bool = False, timeout: float | None = None) -> dict[str, Any]:
+        """Load one photo, which may be at a web address."""
         if isinstance(image, str) and image.startswith(("http://", "https://")):
             image = load_image(image, timeout=timeout)
         return {"photo": load_photo(image, self.model.min_side(verify))}
@@ -46,6 +59,7 @@ class NesPipeline(Pipeline):
         return {"descriptions": described if batched else described[0]}
 
     def postprocess(self, outputs: dict[str, Any], return_details: bool = False) -> list[dict[str, Any]]:
+        """Return `generated_text` for each caption, with its details if they were asked for."""
         results = []
         for description in outputs["descriptions"]:
             details = {name: value for name, value in asdict(description).items() if value is not None}
@@ -55,4 +69,5 @@ class NesPipeline(Pipeline):
         return results
 
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
+        """Save the whole checkpoint."""
         self.model.save_pretrained(save_directory, **kwargs)

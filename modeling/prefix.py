@@ -5,14 +5,17 @@ from torch import nn
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
 from .configuration_nes import NesConfig
+from .settings import MapperSettings
 
 
 def split_heads(tokens: torch.Tensor, heads: int) -> torch.Tensor:
-    """(batch, length, width) to (batch, heads, length, width / heads)."""
+    """Reshape (batch, length, width) to (batch, heads, length, width / heads)."""
     return tokens.unflatten(-1, (heads, -1)).transpose(1, 2)
 
 
 class Attention(nn.Module):
+    """Multi-head attention."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -20,7 +23,7 @@ class Attention(nn.Module):
         self.key_value = nn.Linear(width, 2 * width, bias=False)
 
     def forward(self, tokens: torch.Tensor, context: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-        """tokens (batch, n, width) attend to context (batch, m, width) where mask (batch, m) is set."""
+        """Let tokens (batch, n, width) attend to context (batch, m, width) where mask (batch, m) is set."""
         query, key, value = (
             split_heads(part, self.heads) for part in (self.query(tokens), *self.key_value(context).chunk(2, dim=-1))
         )
@@ -29,6 +32,8 @@ class Attention(nn.Module):
 
 
 class Layer(nn.Module):
+    """A transformer layer."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.attention_norm, self.attention = nn.LayerNorm(width), Attention(width, heads)
@@ -36,7 +41,7 @@ class Layer(nn.Module):
         self.inner, self.outer = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
 
     def forward(self, tokens: torch.Tensor, keep: int) -> torch.Tensor:
-        """The last `keep` tokens, having attended to all."""
+        """Return the last `keep` tokens, having attended to all."""
         normed = self.attention_norm(tokens)
         tokens = tokens[:, -keep:] + self.attention(normed[:, -keep:], normed)
         return tokens + self.outer(gelu(self.inner(self.mlp_norm(tokens))))
@@ -53,7 +58,7 @@ class Fusion(nn.Module):
         self.attention = Attention(config.mapper_width, config.mapper_heads)
 
     def forward(self, features: torch.Tensor, retrieved: torch.Tensor | None) -> torch.Tensor:
-        """features (batch, width), retrieved (batch, captions, width) with zero rows as padding."""
+        """Return tokens from features (batch, width) and retrieved (batch, captions, width), padded with zeros."""
         tokens = self.project_input(features * self.scale).unflatten(-1, (self.length, -1))
         if retrieved is None:
             return tokens
@@ -63,7 +68,7 @@ class Fusion(nn.Module):
 class Mapper(nn.Module):
     """Equation 3: learned queries read the fused tokens through a transformer, and become the prefix."""
 
-    def __init__(self, config: NesConfig, decoder_width: int) -> None:
+    def __init__(self, config: MapperSettings, decoder_width: int) -> None:
         super().__init__()
         self.queries = nn.Parameter(torch.randn(config.prefix_length, config.mapper_width) * 0.1)
         self.layers = nn.ModuleList(
@@ -72,6 +77,7 @@ class Mapper(nn.Module):
         self.output = nn.Linear(config.mapper_width, decoder_width)
 
     def forward(self, fused: torch.Tensor) -> torch.Tensor:
+        """Return the prefix, (batch, prefix length, decoder width)."""
         # Each query starts from a fused token, so the prefix depends on the photo from the first step of training.
         queries = self.queries + fused[:, torch.arange(len(self.queries)) % fused.shape[1]]
         tokens = torch.cat([fused, queries], dim=1)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi
+from huggingface_hub import CommitInfo, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 
 from .errors import NesError
@@ -57,7 +57,7 @@ def open_repository(repo_id: str, private: bool | None, token: str | bool | None
 
 def upload_repository(
     folder: Path, repo_id: str, private: bool | None = None, token: str | bool | None = None, **commit: Any
-) -> Any:
+) -> CommitInfo:
     """Upload a folder in one commit, and return the Hub's account of that commit."""
     api = HfApi(token=token)
     repo_id, files = open_repository(repo_id, private, token)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import BatchFeature, ProcessorMixin
+from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .errors import NesError
 from .photos import PhotoSource, View, load_photo
@@ -13,21 +13,22 @@ from .terms import check_length
 from .versions import FLOORS  # noqa: F401  (importing it refuses libraries that are too old)
 
 
-def as_list(photos: Any) -> list[Any]:
-    return [photos] if isinstance(photos, PhotoSource) or not isinstance(photos, Sequence) else list(photos)
+def as_list(photos: PhotoSource | Sequence[PhotoSource]) -> list[PhotoSource]:
+    """Return one photo or several as a list."""
+    return list(photos) if isinstance(photos, Sequence) and not isinstance(photos, str | bytes) else [photos]  # type: ignore[list-item]
 
 
 class NesProcessor(ProcessorMixin):
-    """`views` maps each pixel input of the model to the fields of its encoder's `View`."""
+    """Makes the model's inputs. `views` has the fields of a `View` for each input of pixel values."""
 
-    def __init__(self, tokenizer: Any, views: dict[str, dict[str, Any]], **kwargs: Any) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, views: dict[str, dict[str, Any]], **kwargs: Any) -> None:
         super().__init__(tokenizer)
         self.views = views
         self.auto_map = {"AutoProcessor": "processing_nes.NesProcessor"}
 
     @property
     def min_side(self) -> int:
-        """A JPEG decoded at twice the encoders' size is as good as the whole one."""
+        """Twice the encoders' size, at which a decoded JPEG is as good as the whole one."""
         return 2 * max(view["size"] for view in self.views.values())
 
     def __call__(
@@ -51,7 +52,7 @@ class NesProcessor(ProcessorMixin):
         return BatchFeature(inputs, tensor_type=return_tensors)
 
     def encode(self, captions: Sequence[str]) -> list[list[int]]:
-        """Each caption's tokens, and the end of text."""
+        """Return each caption's tokens, with the end of text."""
         rows = self.tokenizer(
             list(map(check_length, captions)), add_special_tokens=False, split_special_tokens=True, verbose=False
         )
@@ -59,6 +60,6 @@ class NesProcessor(ProcessorMixin):
 
 
 def tidy(caption: str) -> str:
-    """One capital and one full stop, so that beams are not spent on the ways of typing one sentence."""
+    """Give a caption one capital and one full stop, so that beams are not spent on ways of typing it."""
     text = re.sub(r" ([,.!?;:]|'s\b)", r"\1", caption.lower() if caption.isupper() else caption).rstrip(" .")
     return text[:1].upper() + text[1:] + ("" if text.endswith(("!", "?", "。", "।")) else ".")

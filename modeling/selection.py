@@ -9,7 +9,7 @@ from .terms import words_of
 
 
 def varied_prompts(reading: Reading, most: int, retrieved: int, denied: Sequence[str] = ()) -> list[list[str]]:
-    """The kept entities, none, and then ever more of those that the retrieved captions name most."""
+    """Return up to `most` lists: the kept entities, none, and those that retrieved captions name most."""
     voted = [name for name, _ in count_votes(reading.retrieved[:retrieved]).most_common() if name not in denied]
     prompts = [list(reading.kept), [], voted[:2], voted[:3], voted[:1], voted[1:3], voted[:4], voted[:4:3], voted[2:4]]
     distinct: dict[frozenset[str], list[str]] = {}
@@ -19,7 +19,7 @@ def varied_prompts(reading: Reading, most: int, retrieved: int, denied: Sequence
 
 
 def agreement(candidates: Sequence[str], retrieved: Sequence[str], rarity: Rarity) -> list[float]:
-    """Each candidate's CIDEr against the retrieved captions, as if they were references, as a share of the best.
+    """Return each candidate's CIDEr against the retrieved captions, as a share of the best.
 
     The references are summed first, which leaves out CIDEr's clipping and costs one pass over each text.
     A retrieved caption gets no credit for matching itself.
@@ -36,9 +36,9 @@ def agreement(candidates: Sequence[str], retrieved: Sequence[str], rarity: Rarit
             total[gram] += value
     scores = []
     for words in map(words_of, candidates):
-        counts, own = count_ngrams(words), words in references
+        counts, is_retrieved = count_ngrams(words), words in references
         overlap = sum(
-            value * (total.get(gram, 0.0) - own * value) / counts[gram] for gram, value in unit(words).items()
+            value * (total.get(gram, 0.0) - is_retrieved * value) / counts[gram] for gram, value in unit(words).items()
         )
         scores.append(max(overlap, 0.0) * sum(length_penalty(len(words) - len(other)) for other in references))
     best = max(scores, default=0.0)

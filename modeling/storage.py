@@ -19,7 +19,7 @@ LFS_POINTER = b"version https://git-lfs"
 
 
 def digest(*parts: Any) -> str:
-    """A short name for some content: bytes, or anything that JSON can hold."""
+    """Return a short name for some content: bytes, or anything that JSON can hold."""
     hashed = hashlib.sha256()
     for part in parts:
         hashed.update(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode())
@@ -46,6 +46,7 @@ def copy_files(source: Path, target: Path) -> None:
 
 
 def checksum(path: Path) -> int:
+    """Return a file's CRC-32."""
     value = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -111,16 +112,19 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a JSON file, whole or not at all."""
     with replacing(path) as draft:
         draft.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
 
 
 def read_json(path: Path) -> Any:
+    """Return the value of a JSON file of ours."""
     with loading(str(path)):
         return json.loads(path.read_bytes())
 
 
 def check_version(version: Any, what: Any) -> None:
+    """Refuse a format version that is missing, or newer than this code."""
     if not isinstance(version, int):
         raise NesError(f"{what} is damaged: it has no format version.")
     if version > FORMAT_VERSION:
@@ -130,12 +134,13 @@ def check_version(version: Any, what: Any) -> None:
 
 
 def write_manifest(folder: Path, kind: str, files: Iterable[Path], **facts: Any) -> None:
+    """Write a folder's manifest, with the checksums of `files`."""
     sums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
     write_json(folder / MANIFEST, {"kind": kind, "format_version": FORMAT_VERSION, **facts, "files": sums})
 
 
 def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
-    """The manifest of a stored folder, once its kind and version are known to be readable."""
+    """Return a stored folder's manifest, once its kind and version are known to be readable."""
     if not (folder / MANIFEST).is_file():
         raise NesError(f"{folder} is not a complete {kind}: it has no {MANIFEST}.")
     manifest = read_json(folder / MANIFEST)

@@ -8,6 +8,7 @@ from torch.nn.functional import layer_norm
 
 from .configuration_nes import NesConfig
 from .prefix import split_heads
+from .settings import SuppressionSettings
 
 
 def negative_attention(queries: torch.Tensor, prefix: torch.Tensor, mask: torch.Tensor, heads: int) -> torch.Tensor:
@@ -22,8 +23,8 @@ def negative_attention(queries: torch.Tensor, prefix: torch.Tensor, mask: torch.
     return (weights * mask[:, None, :, None]).amax(2).transpose(1, 2)
 
 
-def select(attention: torch.Tensor, rejected: torch.Tensor, config: NesConfig) -> torch.Tensor:
-    """Table 8: which parts to suppress. attention (batch, tokens, heads), rejected (batch,) counts."""
+def select(attention: torch.Tensor, rejected: torch.Tensor, config: SuppressionSettings) -> torch.Tensor:
+    """Return which parts Table 8 suppresses. attention (batch, tokens, heads), rejected (batch,) counts."""
     if config.suppression == "fixed":
         chosen = attention > config.suppression_threshold
     else:
@@ -35,21 +36,23 @@ def select(attention: torch.Tensor, rejected: torch.Tensor, config: NesConfig) -
 
 
 def suppress(prefix: torch.Tensor, chosen: torch.Tensor, strength: float) -> torch.Tensor:
-    """Equation 8. prefix (batch, tokens, width), chosen (batch, tokens, heads) as ones and zeros."""
+    """Apply equation 8 to prefix (batch, tokens, width), with chosen (batch, tokens, heads) as ones and zeros."""
     factor = 1 - (1 - strength) * chosen
     return (prefix.unflatten(-1, (chosen.shape[-1], -1)) * factor[..., None].to(prefix.dtype)).flatten(2)
 
 
 class Suppression(nn.Module):
+    """Equations 7 and 8, with the learned projection of the rejected entities."""
+
     def __init__(self, config: NesConfig, decoder_width: int) -> None:
         super().__init__()
         self.heads = math.gcd(config.mapper_heads, decoder_width)
         self.query = nn.Linear(config.feature_width, decoder_width, bias=False)
 
     def forward(
-        self, prefix: torch.Tensor, rejected: torch.Tensor, config: NesConfig
+        self, prefix: torch.Tensor, rejected: torch.Tensor, config: SuppressionSettings
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The suppressed prefix, and the share suppressed (batch,). Zero rows of `rejected` are padding."""
+        """Return the suppressed prefix and the share suppressed. Zero rows of `rejected` are padding."""
         mask = rejected.any(-1)
         queries = self.query(rejected * rejected.shape[-1] ** 0.5)
         with torch.autocast(prefix.device.type, enabled=False):

@@ -18,6 +18,8 @@ _SINGULAR = {plural: singular for singular, plural in _IRREGULAR.items()}
 
 
 class Mention(NamedTuple):
+    """A term, and the characters of a text that name it."""
+
     term: str
     start: int
     end: int
@@ -31,11 +33,12 @@ def check_length(text: str, where: str = "A text") -> str:
 
 
 def words_of(text: str) -> list[str]:
+    """Return a text's words in lower case."""
     return _WORD.findall(text.lower())
 
 
 def plurals(noun: str) -> list[str]:
-    """The English plurals that a noun might have. One too many is harmless, since nobody writes it."""
+    """Return the English plurals that a noun might have; one too many is harmless, since nobody writes it."""
     *front, head = noun.split(" ")
     forms = [head + "es" if head.endswith(("s", "x", "z", "ch", "sh")) else head + "s"]
     for pattern, ending in (
@@ -52,7 +55,7 @@ def plurals(noun: str) -> list[str]:
 
 
 def inflections(word: str) -> set[str]:
-    """The forms of a noun or regular verb, whichever of them is given."""
+    """Return the forms of a noun or regular verb, whichever of them is given."""
     *front, head = words_of(word) or [""]
 
     def forms_of(stem: str) -> set[str]:
@@ -85,7 +88,7 @@ class TermList:
 
     @classmethod
     def from_lines(cls, lines: Iterable[str]) -> "TermList":
-        """A term a line, followed by its synonyms after commas. Plurals are added."""
+        """Read a term a line, followed by its synonyms after commas, and add their plurals."""
         forms: dict[str, list[str]] = {}
         for line in lines:
             if names := [name for part in re.split("[,;\t]", line) if (name := " ".join(words_of(part)))]:
@@ -101,21 +104,23 @@ class TermList:
         return TermList(self.forms | new)
 
     def lookup(self, name: str) -> str | None:
+        """Return the term that a name is a form of, or None."""
         return self._terms.get(" ".join(words_of(name)))
 
     def mentions(self, text: str) -> list[Mention]:
-        """Left to right, the longest form first: a hot dog is no dog."""
+        """Return the terms in a text from left to right, the longest form first: a hot dog is no dog."""
         spans = list(_WORD.finditer(text))
         words = [span[0].lower() for span in spans]
-        found, at = [], 0
-        while at < len(words):
-            longest = min(self._longest, len(words) - at) if words[at] in self._openers else 1
+        found, position = [], 0
+        while position < len(words):
+            longest = min(self._longest, len(words) - position) if words[position] in self._openers else 1
             for length in range(longest, 0, -1):
-                if term := self._terms.get(" ".join(words[at : at + length])):
-                    found.append(Mention(term, spans[at].start(), spans[at + length - 1].end()))
+                if term := self._terms.get(" ".join(words[position : position + length])):
+                    found.append(Mention(term, spans[position].start(), spans[position + length - 1].end()))
                     break
-            at += length
+            position += length
         return found
 
     def find(self, text: str) -> list[str]:
+        """Return each term in a text once."""
         return list(dict.fromkeys(mention.term for mention in self.mentions(text)))

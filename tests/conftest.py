@@ -6,10 +6,15 @@ from pathlib import Path
 
 import pytest
 import tiny
+import torch
 from stand_in_hub import StandInHub
 
 import nes_hf
 from nes_hf.cli import main
+
+# Models this small run faster on one thread, and so do the processes that tests start.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
 
 ROOT = Path(__file__).parent.parent
 

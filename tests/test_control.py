@@ -2,14 +2,17 @@
 
 import json
 import random
+import re
 import shutil
 
 import pytest
 import tiny
 import torch
+from PIL import Image
 
 import nes_hf
 from nes_hf.evaluation.calibration import fit_logistic
+from nes_hf.hub.loading import store_settings
 from nes_hf.modeling.confidence import probability
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
 from nes_hf.modeling.detection import Verdicts
@@ -62,7 +65,8 @@ def test_no_spelling_gets_past_a_forbidden_word(seed):
         allowed = [token for token, piece in pieces.items() if wanted.startswith(piece) and scores[token] == 0]
         ids += [draw.choice(allowed)] if allowed else []
         wanted = wanted[len(pieces[ids[-1]]) :] if allowed else ""
-        assert not rule.forbids(tokenizer.decode(ids))
+        assert not re.search(r"\b(dogs?|the\W+cats?)\b", tokenizer.decode(ids), re.IGNORECASE)
+    assert len(ids) > 50 and re.search(r"\bthe\b", tokenizer.decode(ids), re.IGNORECASE), "the rest must stay allowed"
 
 
 @pytest.mark.parametrize("source", ["decoder", "candidates", "nearest"])
@@ -108,8 +112,15 @@ def test_the_logistic_fit_recovers_a_known_model():
 
 def test_calibrate_gives_a_checkpoint_confidence(cli, world, checkpoint, photos, tmp_path):
     own = shutil.copytree(checkpoint, tmp_path / "model")
+    # With several candidates and prompts, calibration also meets nouns that are not in the photo.
+    store_settings(own, {"caption_from": "candidates", "candidate_prompts": 9})
     assert (
         cli("calibrate", "--model", own, "--references", world / "captions.json", "--images", world / "images")[0] == 0
     )
     row = json.loads(cli("caption", photos[0], "--model", own, "--details")[1])
-    assert 0 < row["confidence"] < 1 and row["noun_confidence"].keys() == {"dog", "grass"}
+    assert row["noun_confidence"].keys() == {"dog", "grass"}
+    model = nes_hf.load_model(own)
+    (draft,) = model.write_candidates(model.start_drafts(model.read(*model.embed(**model.processor(photos[0])))), {})
+    true, false = (model.chooser.describe_choice(draft, f"A {thing} on the grass.", 0) for thing in ("dog", "bus"))
+    assert true.noun_confidence["dog"] > 3 * false.noun_confidence["bus"]
+    assert row["confidence"] > 2 * model.caption(Image.new("RGB", (48, 40), "purple"))[0].confidence

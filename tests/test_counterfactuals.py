@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from test_training import as_flags
 
 import nes_hf
-from nes_hf.counterfactual.captioners import load_captioner
+from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.cases import Case, Intervention, phrase_span, stored_rows
 from nes_hf.counterfactual.gender import skew
 from nes_hf.counterfactual.phrases import names_phrase
@@ -31,29 +31,30 @@ def rows_of(folder):
 def test_losses_and_gradients_match_a_loop_over_the_equations(checkpoint, photos, loss):
     captioner, draw = load_captioner(checkpoint), random.Random(0)
     captioner.double()
-    sights = captioner.see(photos, [""] * 12)
+    encodings = captioner.encode_photos(photos, [""] * 12)
     cases = []
-    for sight, spans in zip(sights, ([slice(1, 3), slice(4, 5)], [slice(0, 3)], [slice(2, 3)]), strict=False):
+    for encoding, spans in zip(encodings, ([slice(1, 3), slice(4, 5)], [slice(0, 3)], [slice(2, 3)]), strict=False):
         changes = [
-            Intervention("", span, draw.choice(sights), draw.sample(range(300), draw.randint(1, 6))) for span in spans
+            Intervention("", span, draw.choice(encodings), draw.sample(range(300), draw.randint(1, 6)))
+            for span in spans
         ]
-        cases.append(Case(sight, draw.sample(range(300), draw.randint(5, 9)), changes))
+        cases.append(Case(encoding, draw.sample(range(300), draw.randint(5, 9)), changes))
 
-    def log_f(token, sight, before):
-        return captioner.log_probs([sight], [[*before, 0]])[0, -1, token]
+    def log_f(token, encoding, before):
+        return captioner.log_probs([encoding], [[*before, 0]])[0, -1, token]
 
-    nll = -sum(log_f(token, case.sight, case.tokens[:i]) for case in cases for i, token in enumerate(case.tokens))
+    nll = -sum(log_f(token, case.encoding, case.tokens[:i]) for case in cases for i, token in enumerate(case.tokens))
     effect = 0
     for case in cases:
         for own in case.interventions:
             said = own.counterfactual
             for j, token in enumerate(case.tokens[own.span]):
                 masked, unmasked = (
-                    sum(log_f(token, sight, said[:i]) for i in range(len(said))) / len(said)
-                    for sight in (own.masked, case.sight)
+                    sum(log_f(token, encoding, said[:i]) for i in range(len(said))) / len(said)
+                    for encoding in (own.masked, case.encoding)
                 )
                 effect += (
-                    log_f(token, case.sight, case.tokens[: own.span.start + j]) if loss == "te" else unmasked
+                    log_f(token, case.encoding, case.tokens[: own.span.start + j]) if loss == "te" else unmasked
                 ) - masked
     expected, actual = 0.7 * nll - 0.3 * effect, Regularised(captioner, loss, 0.7)(cases, 1.0)
     torch.testing.assert_close(actual[f"{loss}_loss"], -effect, atol=1e-3, rtol=1e-5)

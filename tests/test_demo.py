@@ -4,15 +4,15 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from nes_hf.demo import CSS, account_html, build_demo
-from nes_hf.modeling.describing import Description
+from nes_hf.demo import CSS, build_demo, description_html
+from nes_hf.modeling.description import Description
 
 CAT = Path(__file__).parent.parent / "docs" / "images" / "cat.jpg"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def test_text_stays_text():
-    assert "<b>" not in account_html(Description("<b>", ["<b>"], [], {"<b>": 0.5}, ["<b>"], 0.5, {"<b>": 0.5}))
+    assert "<b>" not in description_html(Description("<b>", ["<b>"], [], {"<b>": 0.5}, ["<b>"], 0.5, {"<b>": 0.5}))
 
 
 def use_demo(page, address):

@@ -13,10 +13,10 @@ from torch.testing import assert_close
 import nes_hf
 from nes_hf.modeling.clip_encoder import ClipEncoder
 from nes_hf.modeling.datastore import build_index
+from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.int8 import Int8Linear
-from nes_hf.modeling.parts import load_encoder
 from nes_hf.modeling.photos import View
-from nes_hf.preparation.embedding import embed_captions, look_at_photos
+from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 from nes_hf.preparation.folds import FoldHeads
 
 TEXTS = ["A dog.", "Two people, one of them holding an umbrella, wait for a bus!", "word " * 100]
@@ -80,11 +80,11 @@ def test_real_clip_tells_colours_apart():
 
 def test_align_scales_held_out_pairs_to_the_papers_mean(world):
     encoder, images = load_encoder(str(world / "encoder")), [str(number) for number in range(1, 37)]
-    looks = look_at_photos(encoder, [world / "images" / f"{image}.png" for image in images])
-    photos = FoldHeads.load(world / "encoder").project(looks, images)
+    tower_outputs = encode_photo_files(encoder, [world / "images" / f"{image}.png" for image in images])
+    photos = FoldHeads.load(world / "encoder").project(tower_outputs, images)
     cosines = (photos * embed_captions(encoder, tiny.CAPTIONS[::3] * 3)).sum(-1)
     assert cosines.mean().item() * encoder.calibration.score_scale == pytest.approx(0.8, abs=1e-3)
-    assert not torch.allclose(photos, encoder.project(looks), atol=1e-3)
+    assert not torch.allclose(photos, encoder.project(tower_outputs), atol=1e-3)
 
 
 def test_align_takes_a_convolutional_backbone_and_several_sets(cli, world, tmp_path):
@@ -108,10 +108,10 @@ def test_align_takes_a_convolutional_backbone_and_several_sets(cli, world, tmp_p
 
 def test_int8_stays_near_float32_and_has_a_cache_of_its_own(world, photos):
     encoder, cpu = load_encoder(str(world / "encoder")), torch.device("cpu")
-    exact = look_at_photos(encoder.place(cpu, "float32"), photos)
-    rounded = look_at_photos(encoder.place(cpu, "int8"), photos)
+    exact = encode_photo_files(encoder.place(cpu, "float32"), photos)
+    rounded = encode_photo_files(encoder.place(cpu, "int8"), photos)
     assert 0 < (rounded - exact).norm() < 0.02 * exact.norm()
-    assert_close(encoder.place(cpu, "float32").look(encoder.view([Image.open(photos[0])])), exact[:1])
+    assert_close(encoder.place(cpu, "float32").encode_pixels(encoder.view([Image.open(photos[0])])), exact[:1])
     with pytest.raises(nes_hf.NesError, match="int8 is for aligned encoders"):
         ClipEncoder("RN50").place(cpu, "int8")
 

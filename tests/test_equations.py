@@ -12,9 +12,9 @@ from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.entities import key_entities, merge_synonyms, sort_by_similarity, sort_for_training
 from nes_hf.modeling.prefix import Fusion, Mapper
 from nes_hf.modeling.suppression import Suppression, negative_attention, select, suppress
+from nes_hf.preparation.noise import Noise, fuse
 from nes_hf.preparation.synthesis import clip_score
 from nes_hf.training.examples import sibling_means
-from nes_hf.training.noise import Noise, fuse
 
 TWO_WIDE = {
     "feature_width": 2,

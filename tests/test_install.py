@@ -11,8 +11,8 @@ ROOT = Path(__file__).parent.parent
 BASE_ONLY = """
 import sys
 sys.modules.update(dict.fromkeys(["diffusers", "evaluate", "gradio", "matplotlib", "peft", "pillow_heif", "spacy"]))
-import nes_hf.cli, nes_hf.modeling, nes_hf.yaml_files
-assert nes_hf.modeling.__file__.startswith(sys.argv[1]) and nes_hf.yaml_files.read_recipe("baselines/decap")
+import nes_hf.cli, nes_hf.modeling, nes_hf.data.recipes
+assert nes_hf.modeling.__file__.startswith(sys.argv[1]) and nes_hf.data.recipes.read_recipe("baselines/decap")
 assert nes_hf.cli.main(["demo"]) == 2
 sys.exit(nes_hf.cli.main(["caption", sys.argv[2]]))
 """

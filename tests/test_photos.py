@@ -84,8 +84,7 @@ def test_a_bad_file_is_named_and_the_rest_are_captioned(cli, checkpoint, folder,
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
-def test_a_run_cut_at_any_byte_is_finished_by_a_rerun(checkpoint, model, folder, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("nes_hf.captioning.run.load_model", lambda *_: model)
+def test_a_run_cut_at_any_byte_is_finished_by_a_rerun(checkpoint, quick_load, folder, tmp_path, name):
     nes_hf.caption_photos(folder, checkpoint, path := tmp_path / name)
     whole = path.read_bytes()
     for cut in range(0, len(whole), 17):

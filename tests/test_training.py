@@ -8,12 +8,12 @@ from safetensors.torch import load_file
 from transformers import TrainerCallback
 
 import nes_hf
+from nes_hf.data.recipes import RECIPES, read_recipe
 from nes_hf.preparation.tagging import tag_terms
 from nes_hf.training import trainer as trainer_module
 from nes_hf.training.arguments import merge_settings, split_settings
 from nes_hf.training.assembly import cut_tokenizer
 from nes_hf.training.stage_one import stage_one
-from nes_hf.yaml_files import RECIPES, read_recipe
 
 ONE_SGD_STEP = {"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0.0, "max_steps": 1, "dropout": 0.0}
 

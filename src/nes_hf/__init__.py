@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from nes_hf.compat import serve_moved_names
+
 __version__ = "0.2.0"
 
 # Names are imported on first use, so that `nes-hf --help` does not wait for torch.
@@ -15,16 +17,19 @@ _HOMES = {
     "align": "preparation.alignment",
     "build_counterfactuals": "counterfactual.building",
     "caption_photos": "captioning.run",
-    "evaluate_predictions": "evaluation.scoring",
+    "evaluate_predictions": "evaluation.evaluating",
     "explain": "counterfactual.attribution",
     "export": "hub.publishing",
     "index": "preparation.indexing",
+    "load_captioner": "captioners.kinds",
     "load_model": "hub.loading",
     "push": "hub.publishing",
     "synthesize": "preparation.synthesis",
     "train": "training.run",
 }
 __all__ = list(_HOMES)
+
+serve_moved_names()
 
 
 def __getattr__(name: str) -> Any:

@@ -4,22 +4,24 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from nes_hf.captioning.batches import caption_batches
+from nes_hf.captioners.kinds import load_captioner
+from nes_hf.captioning.batches import describe_batches
 from nes_hf.captioning.progress import Progress
 from nes_hf.data.destinations import check_new_file, sole_writer, started_over
-from nes_hf.data.digests import input_digests
+from nes_hf.data.digests import content_digest
 from nes_hf.data.inputs import Input, dataset_inputs, file_inputs, is_dataset
 from nes_hf.data.outputs import OUTPUTS, Output, Row, Terminal, choose_format
-from nes_hf.hub.loading import STARTER, identity_of, load_model, model_digest
+from nes_hf.hub.loading import STARTER, identity_of, model_digest
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import digest
-from nes_hf.processes import Processes
+from nes_hf.preparation.processes import Processes
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +69,7 @@ def _write_rows(
 
 
 def _missing_photos(photos: Iterable[Input], progress: Progress, summary: Summary, seen: list[str]) -> Iterator[Input]:
-    """This process's share of the photos that need a row. The main process looks at all, to report on them."""
+    """This process's share of the photos that need a row. The main process checks all, to report on them."""
     processes = Processes()
     for number, photo in enumerate(photos):
         seen.append(photo.file_name)
@@ -75,6 +77,20 @@ def _missing_photos(photos: Iterable[Input], progress: Progress, summary: Summar
             summary.already_done += 1
         elif processes.owns(number):
             yield photo
+
+
+def _identity(
+    target: Output, model: str | Path, datastore: str | Path | None, detector: str | None, options: object
+) -> dict[str, str]:
+    """A digest of each thing that decides the captions, under the name that a message gives it."""
+    folder = str(target.root.resolve()) if target.root != Path() and not target.needs_files else None
+    facts = {"model": identity_of(model), "datastore": datastore and identity_of(datastore), "folder": folder}
+    more = {
+        "set of options": options,
+        "version of the model": model_digest(model),
+        "detector": content_digest(detector),
+    }
+    return {name: digest(value) for name, value in (facts | more).items()}
 
 
 def caption_photos(
@@ -99,18 +115,11 @@ def caption_photos(
     target = OUTPUTS[choose_format(path, format)].open(path, sources)
     photos = _find_photos(sources, split, target, summary)
     names = [photo.file_name for photo in photos] if isinstance(photos, list) else []
+    load = partial(load_captioner, model, datastore=datastore, device=device, precision=precision, settings=settings)
     if isinstance(target, Terminal):
-        loaded, share = (
-            load_model(model, datastore, device, precision, settings),
-            islice(photos, processes.rank, None, processes.count),
-        )
-        _write_rows(
-            caption_batches(loaded, share, batch_size, summary.fail, **options),
-            target,
-            details,
-            len(names) // processes.count or None,
-            summary,
-        )
+        share = islice(photos, processes.rank, None, processes.count)
+        batches = describe_batches(load(), share, batch_size, summary.fail, **options)
+        _write_rows(batches, target, details, len(names) // processes.count or None, summary)
         return summary
     if target.holds_one_run:
         check_new_file(target.path, True, sources)
@@ -121,16 +130,9 @@ def caption_photos(
             stack.enter_context(sole_writer(target.path, target.hidden_file("lock")))
             if not overwrite:
                 progress.load(repair=True)
-        loaded = load_model(model, datastore, device, precision, settings)
-        folder = str(target.root.resolve()) if target.root != Path() and not target.needs_files else None
-        facts: dict[str, object] = {
-            "model": identity_of(model),
-            "datastore": datastore and identity_of(datastore),
-            "folder": folder,
-        }
-        facts |= {"set of options": [options, settings, details], "version of the model": model_digest(model)}
-        facts["detector"] = input_digests({"detector": loaded.config.detector if options.get("verify") else None})
-        identity = {name: digest(value) for name, value in facts.items()}
+        captioner = load()
+        detector = captioner.detector_name if options.get("verify") else None
+        identity = _identity(target, model, datastore, detector, [options, settings, details])
         if not overwrite:
             with processes.main_first():
                 if processes.is_main:
@@ -140,7 +142,7 @@ def caption_photos(
         seen: list[str] = []
         missing: Iterable[Input] = _missing_photos(photos, progress, summary, seen)
         missing = list(missing) if isinstance(photos, list) else missing
-        batches = caption_batches(loaded, progress.note_photos(missing), batch_size, summary.fail, **options)
+        batches = describe_batches(captioner, progress.note_photos(missing), batch_size, summary.fail, **options)
         if overwrite:  # only once a first batch shows that the model, the detector and the options work
             first = list(islice(batches, 1))
             if not first and processes.count == 1:

@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = import_module(f"{__name__}.{name}")
-        own = commands.add_parser(
+        command = commands.add_parser(
             name,
             help=module.__doc__,
             description=module.__doc__,
@@ -40,14 +40,14 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,  # the Python function holds each default, once
         )
-        module.add_arguments(own)
-        hub = own.add_argument_group("Hub")
+        module.add_arguments(command)
+        hub = command.add_argument_group("Hub")
         hub.add_argument("--revision", help="the branch, tag or commit of --model")
         hub.add_argument("--token", help="a Hub token; `hf auth login` is the safer way")
         hub.add_argument("--cache-dir", help="where downloads are kept")
         hub.add_argument("--offline", action="store_const", const="1", help="use only what is already downloaded")
         hub.add_argument("--verbose", action="store_true", help="show the libraries' warnings, and tracebacks")
-        own.set_defaults(run=module.run)
+        command.set_defaults(run=module.run)
     return parser
 
 
@@ -77,6 +77,7 @@ def _configure(flags: dict, verbose: bool) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
     parser = _parser()
     known, rest = parser.parse_known_args(argv)
     flags = vars(known)

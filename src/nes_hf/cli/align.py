@@ -9,6 +9,7 @@ from nes_hf.modeling.errors import NesError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf align`."""
     parser.add_argument("--captions", required=True, nargs="+", action="extend", help="one file for each set of pairs")
     parser.add_argument("--images", required=True, nargs="+", action="extend", help="one folder for each set")
     parser.add_argument("--output", required=True)
@@ -26,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(captions: list[str], images: list[str], **flags: Any) -> None:
+    """Fit the encoder and print its held-out figures."""
     if len(captions) != len(images):
         raise NesError(f"Give one --images for each --captions, not {len(images)} for {len(captions)}.")
 

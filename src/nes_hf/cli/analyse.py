@@ -8,6 +8,7 @@ from nes_hf.cli import flags as shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf analyse`."""
     analyses = parser.add_subparsers(dest="analysis", required=True)
     helps = {
         "filtering": "where invented objects come from, under three ways of filtering (NES, Table 10)",
@@ -17,9 +18,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     filtering, retrieval, skew = (
         analyses.add_parser(name, help=text, argument_default=SUPPRESS) for name, text in helps.items()
     )
-    for own in (filtering, retrieval):
-        shared.add_benchmark(own)
-        own.add_argument("--images", required=True)
+    for command in (filtering, retrieval):
+        shared.add_benchmark(command)
+        command.add_argument("--images", required=True)
     shared.add_model(filtering)
     shared.add_settings(filtering)
     retrieval.add_argument("--encoders", nargs="+", required=True)
@@ -35,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(analysis: str, **flags: Any) -> None:
+    """Run one analysis and print its figures."""
     figures: dict[str, Any]
     if analysis == "skew":
         from nes_hf.counterfactual.gender import skew

@@ -10,6 +10,7 @@ from nes_hf.modeling.errors import NesError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf calibrate`."""
     parser.add_argument("--model", required=True, help="a checkpoint's folder")
     parser.add_argument("--images", required=True, help="photos that neither the model nor its encoder was fitted on")
     parser.add_argument("--references", required=True, help="their captions")
@@ -19,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(model: str, images: str, **flags: Any) -> None:
+    """Fit the confidence, print how well it fits, and store it."""
     from nes_hf.evaluation.calibration import calibrate
     from nes_hf.hub.loading import load_model, store_settings
 

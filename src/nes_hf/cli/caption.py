@@ -8,10 +8,11 @@ from nes_hf.cli import flags as shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf caption`."""
     parser.add_argument("paths", nargs="+", metavar="PATH", help="photos, folders of them, or a Hub dataset id")
     shared.add_model(parser)
     parser.add_argument("--output", help="a .jsonl, .csv, .json (COCO results) or metadata.jsonl; a rerun continues it")
-    parser.add_argument("--format", choices=["jsonl", "csv", "coco", "metadata", "txt"], help="txt: beside each photo")
+    parser.add_argument("--format", help="such as jsonl, csv, coco, metadata, or txt: beside each photo")
     parser.add_argument("--details", action="store_true", help="add entity scores and the retrieved captions")
     parser.add_argument("--verify", action="store_true", help="let a detector check each object that is named")
     parser.add_argument("--detector", help="any transformers detection or zero-shot detection model")
@@ -27,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> int:
+    """Caption the photos, and return 1 if some were skipped."""
     from nes_hf.captioning.run import caption_photos
 
     flags = shared.parse_settings(flags)

@@ -8,6 +8,7 @@ from nes_hf.cli import flags as shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf counterfactuals`."""
     sources = "captions, JSON Lines with phrases, Flickr30k Entities' folder, ready-made pairs, or synthetic images"
     parser.add_argument("--captions", required=True, help=sources)
     parser.add_argument("--images", help="the folder of photos")
@@ -27,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
+    """Build the data and print its summary."""
     from nes_hf.counterfactual.building import build_counterfactuals
 
     if summary := build_counterfactuals(shared.take_source(flags), **flags):

@@ -7,6 +7,7 @@ from nes_hf.cli import flags as shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf demo`."""
     shared.add_model(parser)
     parser.add_argument("--port", type=shared.positive, help="(default: the first free one from 7860)")
     shared.add_settings(parser)
@@ -14,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
+    """Serve the page until it is stopped."""
     from nes_hf.demo import launch
 
     launch(**shared.parse_settings(flags))

@@ -8,6 +8,7 @@ from nes_hf.cli import flags as shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf evaluate`."""
     parser.add_argument(
         "--predictions", nargs="+", action="extend", help="one file, or several to compare with the first"
     )
@@ -35,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
+    """Print the scores, or the comparison as a table."""
     from nes_hf.evaluation.comparison import markdown, table_rows
     from nes_hf.evaluation.evaluating import evaluate
 

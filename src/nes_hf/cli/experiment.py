@@ -8,6 +8,7 @@ from nes_hf.modeling.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf experiment`."""
     parser.add_argument("plan", help="a YAML file, or a shipped plan such as plans/baselines")
     parser.add_argument("--output", required=True)
     parser.add_argument("--set", dest="settings", type=shared.assignment, action="append", metavar="VARIABLE=VALUE")
@@ -15,7 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
-    from nes_hf.evaluation.experiments import run_experiment
+    """Carry out the plan and print its tables."""
+    from nes_hf.experiments.experiment import run_experiment
 
     variables = shared.parse_settings(flags).pop("settings", {})
     for name, text in run_experiment(variables=variables, **flags).items():

@@ -8,6 +8,7 @@ from nes_hf.cli import flags as shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf explain`."""
     parser.add_argument("photo", metavar="PHOTO")
     shared.add_model(parser)
     parser.add_argument("--output", help="a .png or .jpg (default: PHOTO-explained.png, in the current folder)")
@@ -19,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
+    """Draw the picture and print each noun's region."""
     from nes_hf.counterfactual.attribution import explain
 
     print(json.dumps(explain(**shared.parse_settings(flags))))

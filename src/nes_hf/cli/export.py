@@ -8,6 +8,7 @@ from nes_hf.modeling.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf export`."""
     parser.add_argument("--output", required=True)
     shared.add_model(parser)
     shared.add_settings(parser)
@@ -17,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
+    """Save the repository and say where it is."""
     from nes_hf.hub.publishing import export
 
     print(f"The repository is in {printable(export(**shared.parse_settings(flags)))}.")

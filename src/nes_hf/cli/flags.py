@@ -1,9 +1,13 @@
 """Flags that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from nes_hf.modeling.errors import printable
+
+if TYPE_CHECKING:
+    from nes_hf.data.captions import Source
+    from nes_hf.evaluation.benchmark import Benchmark
 
 
 class Parser(ArgumentParser):
@@ -15,12 +19,14 @@ class Parser(ArgumentParser):
 
 
 def positive(text: str) -> int:
+    """Read a flag's value as a whole number of 1 or more."""
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
     return int(text)
 
 
 def assignment(text: str) -> tuple[str, str]:
+    """Read a flag's value as NAME=VALUE."""
     name, equals, value = text.partition("=")
     if not equals:
         raise ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
@@ -28,31 +34,37 @@ def assignment(text: str) -> tuple[str, str]:
 
 
 def add_model(parser: ArgumentParser) -> None:
+    """Add --model."""
     parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: starter)")
 
 
 def add_settings(parser: ArgumentParser) -> None:
+    """Add --datastore and --set."""
     parser.add_argument("--datastore", help="retrieve from this folder, made by `nes-hf index`")
     text = "change a setting of the model, such as retrieved_captions=5"
     parser.add_argument("--set", dest="settings", type=assignment, action="append", metavar="NAME=VALUE", help=text)
 
 
 def add_hardware(parser: ArgumentParser) -> None:
+    """Add --device and --precision."""
     parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the best there is)")
     parser.add_argument("--precision", choices=["auto", "float32", "bfloat16", "float16", "int8"])
 
 
 def add_overwrite(parser: ArgumentParser) -> None:
+    """Add --overwrite."""
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier output")
 
 
 def add_reading(parser: ArgumentParser) -> None:
+    """Add the flags that say how to read a caption file."""
     parser.add_argument("--column", help="the column that holds the captions")
     parser.add_argument("--encoding", help="the caption file's encoding (default: utf-8)")
     parser.add_argument("--split", help="the split or sheet to read, where the source has several")
 
 
 def add_benchmark(parser: ArgumentParser, required: bool = True) -> None:
+    """Add the flags that name references and their annotations."""
     parser.add_argument("--references", required=required, help="the photos' captions, in any caption format")
     parser.add_argument("--instances", nargs="+", help="COCO instance annotations, for CHAIR")
     parser.add_argument("--synonyms", "--vocabulary", help="CHAIR's objects: one a line, with synonyms after commas")
@@ -61,24 +73,27 @@ def add_benchmark(parser: ArgumentParser, required: bool = True) -> None:
 
 
 def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove these flags from the rest, and return those that were given."""
     return {name: flags.pop(name) for name in names if name in flags}
 
 
-def take_source(flags: dict[str, Any], name: str = "captions") -> Any:
+def take_source(flags: dict[str, Any], name: str = "captions") -> "Source":
+    """Remove the flags of a caption source, and return it."""
     from nes_hf.data.captions import Source
 
     return Source(flags.pop(name), **take(flags, "column", "encoding", "split"))
 
 
-def take_benchmark(flags: dict[str, Any]) -> Any:
+def take_benchmark(flags: dict[str, Any]) -> "Benchmark":
+    """Remove the flags of a benchmark, and return it loaded."""
     from nes_hf.evaluation.benchmark import Benchmark
 
     return Benchmark.load(take_source(flags, "references"), **take(flags, "instances", "synonyms", "by_character"))
 
 
 def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags, with the values of --set read as YAML."""
-    from nes_hf.yaml_files import read_yaml
+    """Return the flags, with the values of --set read as YAML."""
+    from nes_hf.data.recipes import read_yaml
 
     if "settings" in flags:
         flags["settings"] = {name: read_yaml(value) for name, value in flags["settings"]}

@@ -8,6 +8,7 @@ from nes_hf.modeling.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf index`."""
     parser.add_argument("--captions", required=True, help="a caption file or a Hub dataset id")
     parser.add_argument("--output", required=True)
     shared.add_model(parser)
@@ -21,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
+    """Build the datastore and say how many captions it holds."""
     from nes_hf.preparation.indexing import index
 
     store = index(shared.take_source(flags), **flags)

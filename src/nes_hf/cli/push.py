@@ -8,6 +8,7 @@ from nes_hf.modeling.errors import NesError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf push`."""
     parser.add_argument("repository", nargs="?", metavar="REPO", help="OWNER/NAME; --revision names its branch")
     parser.add_argument("--repo-id", "--repo", help="the same, as a flag")
     shared.add_model(parser)
@@ -18,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(repository: str | None = None, repo_id: str | None = None, **flags: Any) -> None:
+    """Upload the repository and print the commit's address."""
     if not (name := repository or repo_id):
         raise NesError("Name the repository to upload to, as OWNER/NAME.")
 

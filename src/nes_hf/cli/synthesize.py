@@ -8,6 +8,7 @@ from nes_hf.cli import flags as shared
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf synthesize`."""
     parser.add_argument("--captions", help="a caption file or a Hub dataset id")
     parser.add_argument("--output", required=True, help="a folder of Parquet shards; a rerun does what is missing")
     parser.add_argument("--generator", help="a diffusers text-to-image pipeline (default: Stable Diffusion 1.5)")
@@ -27,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(**flags: Any) -> None:
+    """Draw what is missing and print the summary."""
     from nes_hf.preparation.synthesis import synthesize
 
     if summary := synthesize(shared.take_source(flags) if "captions" in flags else None, **flags):

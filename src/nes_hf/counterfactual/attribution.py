@@ -9,22 +9,18 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nes_hf.counterfactual.captioners import Captioner, NesCaptioner, load_captioner
-from nes_hf.counterfactual.cases import phrase_span, stored_rows
+from nes_hf.captioners.base import Captioner, token_log_probs
+from nes_hf.captioners.kinds import load_captioner
+from nes_hf.counterfactual.cases import phrase_span
 from nes_hf.counterfactual.regions import Box, black_out, outline
 from nes_hf.data.destinations import check_new_file
-from nes_hf.evaluation.masked import add_by_photo
-from nes_hf.evaluation.tally import Tally
+from nes_hf.data.sheets import write_sheet
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.objects import OBJECT_NAMES
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import name_beside
 from nes_hf.modeling.terms import check_length
-from nes_hf.sheets import write_sheet
-from nes_hf.training.losses import token_log_probs
 
-DECOYS = 4
 SIDE = 448  # at which photos are explained
 
 
@@ -32,38 +28,25 @@ SIDE = 448  # at which photos are explained
 def contributions(
     captioner: Captioner, photo: Image.Image, image: str, tokens: list[int], regions: Sequence[Sequence[Box]]
 ) -> torch.Tensor:
-    """(regions, tokens): how much log-probability each token loses when a region's boxes are masked."""
-    sights = captioner.see([photo, *(black_out(photo, boxes) for boxes in regions)], [image] * (1 + len(regions)))
+    """Return how much log-probability each token loses when a region is masked, (regions, tokens)."""
+    encodings = captioner.encode_photos(
+        [photo, *(black_out(photo, boxes) for boxes in regions)], [image] * (1 + len(regions))
+    )
     rows = []
-    for at in range(0, len(sights), 8):
-        log_probs = captioner.log_probs(sights[at : at + 8], [tokens] * len(sights[at : at + 8]))
+    for start in range(0, len(encodings), 8):
+        log_probs = captioner.log_probs(encodings[start : start + 8], [tokens] * len(encodings[start : start + 8]))
         rows.append(token_log_probs(log_probs.cpu(), torch.tensor([tokens] * len(log_probs))))
     scores = torch.cat(rows)
     return scores[0] - scores[1:]
 
 
 def decoy(boxes: Sequence[Box], size: tuple[int, int], draw: random.Random) -> list[Box]:
-    """Boxes of the same sizes, anywhere in the photo."""
+    """Return boxes of the same sizes at random places in the photo."""
     sides = [(right - left, bottom - top) for left, top, right, bottom in boxes]
     corners = [(draw.uniform(0, size[0] - width), draw.uniform(0, size[1] - height)) for width, height in sides]
     return [
         [left, top, left + width, top + height] for (left, top), (width, height) in zip(corners, sides, strict=True)
     ]
-
-
-def add_attribution(tally: Tally, captioner: Captioner, folder: str | Path) -> None:
-    """How often a phrase's own region matters more to it than four random ones. Chance is 20%."""
-    rows, hits = [], []
-    for row in (row for shard in stored_rows(folder) for row in shard):
-        hit = None
-        if row["boxes"] and (placed := phrase_span(captioner, row["caption"], row["phrase"])):
-            photo, draw = load_photo(row["image"]), random.Random(f"{row['image_id']} {row['boxes']}")
-            regions = [row["boxes"], *(decoy(row["boxes"], photo.size, draw) for _ in range(DECOYS))]
-            losses = contributions(captioner, photo, row["image_id"], placed[0], regions)[:, placed[1]].sum(1)
-            hit = bool(losses[0] > losses[1:].max())
-        rows.append({"image_id": row["image_id"]})
-        hits.append(hit)
-    add_by_photo(tally, "attribution", rows, hits)
 
 
 def _windows(size: tuple[int, int], grid: int) -> list[Box]:
@@ -101,26 +84,29 @@ def explain(
     picture.thumbnail((SIDE, SIDE))
     captioner = load_captioner(model, **options)
     text = captioner.styled(
-        check_length(caption or "") or captioner.captions(captioner.see([picture], ["photo"]))[0][0]
+        check_length(caption or "") or captioner.captions(captioner.encode_photos([picture], ["photo"]))[0][0]
     )
-    terms = captioner.model.nouns if isinstance(captioner, NesCaptioner) else OBJECT_NAMES
-    spans = {text[start:end]: phrase_span(captioner, text, text[start:end]) for _, start, end in terms.mentions(text)}
+    mentions = captioner.nouns.mentions(text)
+    spans = {text[start:end]: phrase_span(captioner, text, text[start:end]) for _, start, end in mentions}
     if not any(spans.values()):
         raise NesError(f"The caption {text!r} has no noun that the model knows. Give another with --caption.")
     windows = _windows(picture.size, grid)
     losses = contributions(captioner, picture, "photo", captioner.tokenize(text)[0], [[box] for box in windows])
     cells, nouns = [(picture, text)], []
     for noun, placed in spans.items():
-        own = losses[:, placed[1] if placed else slice(0)].sum(1)
-        box = windows[int(own.argmax())]
+        noun_losses = losses[:, placed[1] if placed else slice(0)].sum(1)
+        box = windows[int(noun_losses.argmax())]
         cells.append(
-            (outline(_spotlight(picture, own, grid), [box]), f"{noun}: loses {own.max():.1f} nats without the box")
+            (
+                outline(_spotlight(picture, noun_losses, grid), [box]),
+                f"{noun}: loses {noun_losses.max():.1f} nats without the box",
+            )
         )
         nouns.append(
             {
                 "noun": noun,
-                "box": [round(at * full_width / picture.width) for at in box],
-                "loss": round(float(own.max()), 3),
+                "box": [round(side * full_width / picture.width) for side in box],
+                "loss": round(float(noun_losses.max()), 3),
             }
         )
     write_sheet(path, cells, columns=3, side=340)

@@ -10,8 +10,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from nes_hf.captioners.base import Captioner
+from nes_hf.captioners.kinds import load_captioner
+from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.counterfactual import grounding
-from nes_hf.counterfactual.captioners import Captioner, NesCaptioner, load_captioner
 from nes_hf.counterfactual.cases import KIND, Row, caption_rows, stored_rows
 from nes_hf.counterfactual.grounding import Subject
 from nes_hf.counterfactual.masking import Masker
@@ -19,17 +21,16 @@ from nes_hf.counterfactual.regions import outline
 from nes_hf.data.captions import Source
 from nes_hf.data.digests import content_digest, input_digests
 from nes_hf.data.shards import Shards
+from nes_hf.data.sheets import write_sheet
 from nes_hf.hub.loading import STARTER, identity_of, locate
 from nes_hf.modeling.detection import Detector
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.objects import OBJECT_NAMES
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import MANIFEST, digest, read_json, replacing, write_json
 from nes_hf.preparation.diffusion import Diffuser
+from nes_hf.preparation.processes import Processes
 from nes_hf.preparation.synthesis import stored_images
-from nes_hf.processes import Processes
-from nes_hf.sheets import write_sheet
 
 logger = logging.getLogger(__name__)
 
@@ -58,12 +59,12 @@ def _add_captions(captioner: Captioner, rows: list[Row]) -> None:
 
 def _finish(shards: Shards) -> dict[str, Any]:
     folder = shards.folder
-    skipped = [own for number in range(shards.count) for own in read_json(folder / f".skipped-{number}")]
+    skipped = [skip for number in range(shards.count) for skip in read_json(folder / f".skipped-{number}")]
     with replacing(folder / "skipped.jsonl") as draft:
-        draft.write_text("".join(json.dumps(own) + "\n" for own in skipped), encoding="utf-8")
-    for own in islice((own for own in skipped if own["reason"] not in ROUTINE), 50):
-        logger.warning("Skipped %(row)s (%(photo)s), phrase %(phrase)r: %(reason)s.", own)
-    summary = {"rows": len(shards.read(["phrase"])), "skipped": dict(Counter(own["reason"] for own in skipped))}
+        draft.write_text("".join(json.dumps(skip) + "\n" for skip in skipped), encoding="utf-8")
+    for skip in islice((skip for skip in skipped if skip["reason"] not in ROUTINE), 50):
+        logger.warning("Skipped %(row)s (%(photo)s), phrase %(phrase)r: %(reason)s.", skip)
+    summary = {"rows": len(shards.read(["phrase"])), "skipped": dict(Counter(skip["reason"] for skip in skipped))}
     write_json(folder / "summary.json", summary)
     shown: dict[str, Row] = {}
     for row in islice(chain.from_iterable(stored_rows(folder)), 500):
@@ -116,15 +117,13 @@ def build_counterfactuals(
         raise NesError(f"None of the photos of {source.name} is in {images}.")
     if instances:
         grounding.ground_with_instances(subjects, [instances] if isinstance(instances, str | Path) else instances)
-    if not text_only and all(own.phrases is None for subject in subjects for own in subject.sentences):
+    if not text_only and all(sentence.phrases is None for subject in subjects for sentence in subject.sentences):
         detector = detector or "facebook/detr-resnet-50"
 
     captioner = load_captioner(model, held_out_heads, device=device)
-    nouns = OBJECT_NAMES
     if isinstance(captioner, NesCaptioner):
-        nouns = captioner.model.nouns
-        captioner.model.config.caption_from = "decoder"  # the losses follow what the decoder itself would say
-    masker = Masker(nouns, [], text_only, boxes_on=boxes_on)
+        captioner.model.config.change(caption_from="decoder")  # the losses follow what the decoder itself would say
+    masker = Masker(captioner.nouns, [], text_only, boxes_on=boxes_on)
     masker.detector = Detector(detector, choose_device(device)) if detector else None
     masker.diffuser = (
         Diffuser(inpainter, inpaint_size, inpaint_steps, device=device, inpainting=True) if inpainter else None
@@ -133,11 +132,11 @@ def build_counterfactuals(
     content = digest(
         [
             [
-                own.image,
-                own.drawn_on,
-                [(each.caption, [(p.text, p.boxes) for p in each.phrases or ()]) for each in own.sentences],
+                subject.image,
+                subject.drawn_on,
+                [(each.caption, [(p.text, p.boxes) for p in each.phrases or ()]) for each in subject.sentences],
             ]
-            for own in subjects
+            for subject in subjects
         ]
     )
     settings: dict[str, Any] = {
@@ -158,7 +157,7 @@ def build_counterfactuals(
     with processes.first_on_each_machine():
         shards = Shards.create(output, KIND, -(-len(subjects) // SHARD), settings, inputs)
     for number in tqdm(
-        [own for own in shards.missing() if processes.owns(own)], "Shards", disable=not processes.is_main
+        [shard for shard in shards.missing() if processes.owns(shard)], "Shards", disable=not processes.is_main
     ):
         masker.skipped = []
         rows = [row for subject in subjects[number * SHARD : (number + 1) * SHARD] for row in masker.rows(subject)]

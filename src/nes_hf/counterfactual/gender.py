@@ -15,11 +15,12 @@ _WORDS = TermList.from_lines(["male, man, boy, guy, gentleman", "female, woman, 
 
 
 def names_male(text: str) -> bool:
+    """Return whether the text has a word for a man or boy."""
     return "male" in _WORDS.find(text)
 
 
 def gender_of(text: str) -> str:
-    """`male` or `female` for a text with words of only that kind, else `other`."""
+    """Return `male` or `female` for a text with words of only that kind, else `other`."""
     found = _WORDS.find(text)
     return found[0] if len(found) == 1 else "other"
 
@@ -38,10 +39,15 @@ def skew(
         raise NesError("The ratio must be above 0.")
     source = Source.of(captions)
     rows = [
-        {"image_id": own.image_id, "file_name": own.file_name, "caption": own.text, "phrases": record.get("phrases")}
+        {
+            "image_id": caption.image_id,
+            "file_name": caption.file_name,
+            "caption": caption.text,
+            "phrases": record.get("phrases"),
+        }
         for where, record in read_records(source)
         if not is_rejected(record)
-        for own in captions_of(record, source, where)
+        for caption in captions_of(record, source, where)
     ]
     genders = [gender_of(row["caption"]) for row in rows]
     common, rare = ("female", "male") if reverse else ("male", "female")
@@ -50,6 +56,8 @@ def skew(
     dropped = set(thinned[round(genders.count(common) / ratio) :])
     kept = [number for number in range(len(rows)) if number not in dropped]
     with replacing(Path(output)) as draft:
-        lines = (json.dumps({key: at for key, at in rows[number].items() if at is not None}) for number in kept)
+        lines = (
+            json.dumps({key: value for key, value in rows[number].items() if value is not None}) for number in kept
+        )
         draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return dict(Counter(genders[number] for number in kept))

@@ -15,10 +15,9 @@ from nes_hf.data.instances import annotations_of, read_instances
 from nes_hf.data.names import DistinctNames
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.text_files import read_lines
-from nes_hf.evaluation.chair import objects_in
 from nes_hf.modeling.detection import Detector, Verdicts
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.objects import OBJECTS
+from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.terms import TermList
 
 _ENTITY = re.compile(r"\[/EN#(\d+)\S* ([^]]*)]")
@@ -26,13 +25,17 @@ _ENTITY = re.compile(r"\[/EN#(\d+)\S* ([^]]*)]")
 
 @dataclass
 class Phrase:
+    """Words of a caption, with where they are in the photo."""
+
     text: str
-    boxes: Any = ()  # as the file has them; they are checked when they are placed
+    boxes: object = ()  # as the file has them; they are checked when they are placed
     twin: Path | None = None  # a ready-made counterfactual photo, in place of boxes
 
 
 @dataclass
 class Sentence:
+    """A caption with its phrases and its place in the source."""
+
     where: str
     caption: str
     phrases: list[Phrase] | None = None  # None until something has looked for them
@@ -76,22 +79,22 @@ def _sentences(
     record: dict[str, Any], source: Source, where: str, photos: PhotoFolder | None, names: DistinctNames
 ) -> Iterator[tuple[Caption, Sentence]]:
     if photos and {"caption_0", "caption_1", "image_0", "image_1"} <= record.keys():  # COCO-Counterfactuals
-        for own, other in ("01", "10"):
-            text, twin = record[f"caption_{own}"], photos.find(Caption("", None, str(record[f"image_{other}"])))
+        for side, other in ("01", "10"):
+            text, twin = record[f"caption_{side}"], photos.find(Caption("", None, str(record[f"image_{other}"])))
             phrase = Phrase(changed_phrase(text, record[f"caption_{other}"]), twin=twin)
-            yield Caption(text, None, str(record[f"image_{own}"])), Sentence(where, text, [phrase])
+            yield Caption(text, None, str(record[f"image_{side}"])), Sentence(where, text, [phrase])
         return
     for caption in captions_of(record, source, where, names) if not is_rejected(record) else ():
         listed = record.get("phrases")
         phrases = None
         if isinstance(listed, list):
-            rows = (own if isinstance(own, dict) else {"phrase": own} for own in listed)
-            phrases = [Phrase(str(own.get("phrase") or ""), own.get("boxes") or []) for own in rows]
+            rows = (entry if isinstance(entry, dict) else {"phrase": entry} for entry in listed)
+            phrases = [Phrase(str(entry.get("phrase") or ""), entry.get("boxes") or []) for entry in rows]
         yield caption, Sentence(where, caption.text, phrases)
 
 
 def read_subjects(source: Source, images: str | Path | None) -> list[Subject]:
-    """Without `images`, no subject has a photo."""
+    """Return the photos of a source with their captions; without `images`, the captions alone."""
     photos = PhotoFolder(images) if images else None
     if Path(source.name, "Sentences").is_dir():
         if photos is None:
@@ -111,19 +114,25 @@ def read_subjects(source: Source, images: str | Path | None) -> list[Subject]:
 
 
 def ground_with_instances(subjects: Sequence[Subject], paths: Sequence[str | Path]) -> None:
-    """A phrase is a word or compound that names a class, and its boxes are all the instances of that class."""
+    """Make a phrase of each word that names a class, with all instances of that class as its boxes."""
     annotated = annotations_of([subject.image for subject in subjects], read_instances(*paths))
-    classes = OBJECTS | TermList.from_lines({own.name for image in annotated.values() for own in image.instances})
+    classes = OBJECTS | TermList.from_lines(
+        {instance.name for image in annotated.values() for instance in image.instances}
+    )
     for subject in subjects:
         subject.drawn_on, instances = annotated.get(subject.image, (None, []))
         for sentence in subject.sentences:
             sentence.phrases = [
-                Phrase(sentence.caption[start:end], [own.box for own in instances if classes.lookup(own.name) == term])
+                Phrase(
+                    sentence.caption[start:end],
+                    [instance.box for instance in instances if classes.lookup(instance.name) == term],
+                )
                 for term, start, end in objects_in(sentence.caption, classes)
             ]
 
 
 def ground_with_detector(subject: Subject, photo: Image.Image, detector: Detector, nouns: TermList) -> None:
+    """Make a phrase of each noun that the detector judges, with the boxes that it finds."""
     verdicts = Verdicts(detector, photo, nouns)
     verdicts.ask(sentence.caption for sentence in subject.sentences)
     subject.drawn_on = None
@@ -132,7 +141,7 @@ def ground_with_detector(subject: Subject, photo: Image.Image, detector: Detecto
 
 
 def ground_with_terms(subject: Subject, nouns: TermList) -> None:
-    """For text alone. Of a caption's nouns it takes the objects, and all of them only if it names no object."""
+    """Make a phrase without boxes of each object in a caption or, if it names none, of each noun."""
     for sentence in subject.sentences:
         found = objects_in(sentence.caption, OBJECTS) or nouns.mentions(sentence.caption)
         sentence.phrases = [Phrase(sentence.caption[start:end]) for _, start, end in found]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from PIL import Image
 
@@ -19,6 +18,7 @@ from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.diffusion import Diffuser
 
 LONGEST_SIDE = 1024
+Frame = tuple[tuple[float, float], int]
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Masker:
             {"row": where, "photo": subject.file_name or subject.image, "phrase": phrase, "reason": reason}
         )
 
-    def _frame(self, subject: Subject, photo: Image.Image) -> tuple[tuple[float, float], int]:
+    def _frame(self, subject: Subject, photo: Image.Image) -> Frame:
         """The size and orientation of the pixels that the boxes were drawn on."""
         orientation, size = photo.info["stored_orientation"], subject.drawn_on
         turned = orientation >= 5 and size is not None and (size[0] > size[1]) != (photo.width > photo.height)
@@ -45,7 +45,7 @@ class Masker:
             return size or photo.size, 1
         return size or (photo.size[::-1] if orientation >= 5 else photo.size), orientation
 
-    def _boxes(self, subject: Subject, where: str, phrase: Phrase, frame: Any, size: tuple[int, int]) -> list[Box]:
+    def _boxes(self, subject: Subject, where: str, phrase: Phrase, frame: Frame, size: tuple[int, int]) -> list[Box]:
         boxes = []
         for box in phrase.boxes if isinstance(phrase.boxes, list | tuple) else [phrase.boxes]:
             try:
@@ -74,7 +74,7 @@ class Masker:
                     "phrase": sentence.caption[start:end],
                     "masked_text": without(sentence.caption, start, end),
                     "label": label,
-                    "named_by": sum(label in own for own in named) / len(named),
+                    "named_by": sum(label in objects for objects in named) / len(named),
                     "image": None,
                     "masked_image": None,
                 }
@@ -103,6 +103,7 @@ class Masker:
                 yield row | {"boxes": boxes, "image": original, "masked_image": masked[key]}
 
     def rows(self, subject: Subject) -> list[Row]:
+        """Return a row for each usable phrase of the subject."""
         if self.text_only:
             grounding.ground_with_terms(subject, self.nouns)
             return [row for _, _, row in self._phrases(subject)]

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
 
 from PIL import Image, ImageDraw
 
@@ -13,8 +12,8 @@ Box = list[float]  # [x1, y1, x2, y2]
 EDGE = 0.02  # of the photo's side: annotations overshoot by rounding, which is no error
 
 
-def place_box(box: Any, drawn_on: tuple[float, float], orientation: int, size: tuple[int, int]) -> Box:
-    """A box drawn on `drawn_on` pixels of EXIF `orientation`, moved onto the upright photo of `size`."""
+def place_box(box: object, drawn_on: tuple[float, float], orientation: int, size: tuple[int, int]) -> Box:
+    """Move a box drawn on `drawn_on` pixels of EXIF `orientation` onto the upright photo of `size`."""
     if not isinstance(box, Sequence) or len(box) != 4 or not all(isinstance(value, int | float) for value in box):
         raise NesError("malformed box")
     across, down = [box[0] / drawn_on[0], box[2] / drawn_on[0]], [box[1] / drawn_on[1], box[3] / drawn_on[1]]
@@ -38,6 +37,7 @@ def place_box(box: Any, drawn_on: tuple[float, float], orientation: int, size: t
 
 
 def region_mask(size: tuple[int, int], boxes: Sequence[Box]) -> Image.Image:
+    """Return a mask that is white inside the boxes."""
     mask = Image.new("L", size)
     for left, top, right, bottom in (map(round, box) for box in boxes):
         mask.paste(255, (left, top, max(right, left + 1), max(bottom, top + 1)))
@@ -45,11 +45,12 @@ def region_mask(size: tuple[int, int], boxes: Sequence[Box]) -> Image.Image:
 
 
 def black_out(photo: Image.Image, boxes: Sequence[Box]) -> Image.Image:
+    """Return the photo with the boxes in black."""
     return Image.composite(Image.new("RGB", photo.size), photo, region_mask(photo.size, boxes))
 
 
 def inpaint(photo: Image.Image, boxes: Sequence[Box], phrase: str, diffuser: Diffuser) -> Image.Image:
-    """Only the boxes change; the rest stays the photo's own pixels."""
+    """Return the photo with the boxes painted over by a diffusion model, and its other pixels unchanged."""
     mask, square = region_mask(photo.size, boxes), (diffuser.size, diffuser.size)
     options = {"image": photo.resize(square), "mask_image": mask.resize(square), "negative_prompt": [phrase]}
     ((painted, _),) = diffuser.draw(["an empty background"], [diffuser.seed_of(phrase)], **options)
@@ -57,6 +58,7 @@ def inpaint(photo: Image.Image, boxes: Sequence[Box], phrase: str, diffuser: Dif
 
 
 def outline(photo: Image.Image, boxes: Sequence[Box], colour: str = "#ff3b30") -> Image.Image:
+    """Return the photo with the boxes drawn on it."""
     drawn = photo.copy()
     for box in boxes:
         ImageDraw.Draw(drawn).rectangle(box, outline=colour, width=max(2, max(photo.size) // 150))
@@ -64,7 +66,7 @@ def outline(photo: Image.Image, boxes: Sequence[Box], colour: str = "#ff3b30") -
 
 
 def png(photo: Image.Image) -> bytes:
-    """Lossless, so that a masked photo differs from its original in the mask alone."""
+    """Return a photo's lossless bytes, so that a masked one differs from its original in the mask alone."""
     buffer = io.BytesIO()
     photo.save(buffer, "PNG", compress_level=1, icc_profile=None)
     return buffer.getvalue()

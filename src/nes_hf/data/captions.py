@@ -43,6 +43,8 @@ _LIST_CELL = re.compile(rf"\[(?:\s*+(?:{_STRING})\s*+,?)*+\s*]")  # as pandas sa
 
 
 class Caption(NamedTuple):
+    """A caption, with whatever its source says of its photo."""
+
     text: str
     image_id: Any = None  # as the file has it; `image` is the form to compare
     file_name: str | None = None
@@ -50,6 +52,7 @@ class Caption(NamedTuple):
 
     @property
     def image(self) -> str | None:
+        """The key of its photo, or None."""
         named = self.file_name if self.image_id is None else self.image_id
         return None if named is None else image_key(named)
 
@@ -65,10 +68,12 @@ class Source:
 
     @classmethod
     def of(cls, source: "Source | str | Path") -> "Source":
+        """Return a source as it is, and a name as a source with the defaults."""
         return source if isinstance(source, Source) else cls(str(source))
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The keys that its caption column may have."""
         return (column_key(self.column),) if self.column else CAPTION_COLUMNS
 
 
@@ -212,7 +217,7 @@ def captions_of(
 
 
 def read_captions(source: Source | str | Path, split: str = "train", keep_empty: bool = False) -> Iterator[Caption]:
-    """Every caption of a source, one at a time, with its white space collapsed."""
+    """Yield every caption of a source, with its white space collapsed."""
     source, names, count, empty, rejected = Source.of(source), DistinctNames(), 0, 0, 0
     for where, record in read_records(source, split):
         if is_rejected(record):
@@ -238,7 +243,7 @@ def _dataset_rows(source: Source | str | Path) -> Iterator[dict[str, str | None]
 
 
 def load_captions(source: Source | str | Path, streaming: bool = False) -> Any:
-    """The captions as a `datasets` dataset, or a stream, with the columns `caption` and `image_id`."""
+    """Return the captions as a `datasets` dataset or stream, with the columns `caption` and `image_id`."""
     import datasets
 
     features = datasets.Features(caption=datasets.Value("string"), image_id=datasets.Value("string"))

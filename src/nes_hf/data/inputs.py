@@ -16,11 +16,14 @@ logger = logging.getLogger(__name__)
 
 
 class Input(NamedTuple):
+    """A photo to caption, under the name that its row gets."""
+
     file_name: str
     photo: Path | bytes
 
 
 def is_dataset(name: str | Path) -> bool:
+    """Return whether a name is a Hub dataset or Parquet files, and not photos."""
     path = Path(name)
     if path.exists():
         return path.suffix == ".parquet" or (
@@ -31,29 +34,29 @@ def is_dataset(name: str | Path) -> bool:
 
 
 def dataset_inputs(name: str, split: str) -> Iterator[Input]:
-    """A row is named by its number and its image's file name, since datasets repeat and omit names."""
+    """Yield a dataset's photos, named by row number and file name since datasets repeat and omit names."""
     stream = open_dataset(name, split)
     columns = [column for column, kind in (stream.features or {}).items() if type(kind).__name__ == "Image"]
     if not columns:
         raise NesError(f"{name} has no image column. Its columns are: {', '.join(stream.column_names or ())}.")
 
     def rows() -> Iterator[Input]:
-        from datasets.utils.file_utils import xopen
+        import fsspec
 
         with loading(name):
             for number, row in enumerate(stream.select_columns(columns[:1])):
                 image = row[columns[0]] or {"bytes": b"", "path": None}
                 if (content := image["bytes"]) is None:
-                    with xopen(image["path"], "rb") as file:
+                    with fsspec.open(image["path"], "rb") as file:
                         content = file.read()
-                own = Path((image["path"] or "").partition("::")[0]).name
-                yield Input(f"{number}/{own}" if own else str(number), content)
+                stored_name = Path((image["path"] or "").partition("::")[0]).name
+                yield Input(f"{number}/{stored_name}" if stored_name else str(number), content)
 
     return rows()
 
 
 def file_inputs(paths: Sequence[str | Path], root: Path) -> list[Input]:
-    """Each photo once, named relative to `root` where that is a folder that was given."""
+    """Return each photo once, named relative to `root` where that is a folder that was given."""
     found: dict[Path, None] = {}
     unread = []
     for path in map(Path, paths):

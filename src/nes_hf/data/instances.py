@@ -10,17 +10,21 @@ from nes_hf.modeling.errors import loading
 
 
 class Instance(NamedTuple):
+    """One object in a photo."""
+
     name: str
     box: list[float]  # [x1, y1, x2, y2]
 
 
 class Annotated(NamedTuple):
+    """A photo's objects."""
+
     size: tuple[int, int] | None  # of the photo that the boxes were drawn on
     instances: list[Instance]
 
 
 def read_instances(*paths: str | Path) -> dict[str, Annotated]:
-    """By image. COCO 2014 takes two files, since the Karpathy splits cross its own."""
+    """Return the annotations of one or more files by image; COCO 2014's Karpathy splits take two."""
     annotated: dict[str, Annotated] = {}
     for path in paths:
         content = read_json_file(Path(path))
@@ -31,8 +35,10 @@ def read_instances(*paths: str | Path) -> dict[str, Annotated]:
                 annotated[image_key(image["id"])] = Annotated(size, [])
             for row in content["annotations"]:
                 left, top, width, height = row.get("bbox") or (0, 0, 0, 0)
-                own = annotated.setdefault(image_key(row["image_id"]), Annotated(None, []))
-                own.instances.append(Instance(names[row["category_id"]], [left, top, left + width, top + height]))
+                annotation = annotated.setdefault(image_key(row["image_id"]), Annotated(None, []))
+                annotation.instances.append(
+                    Instance(names[row["category_id"]], [left, top, left + width, top + height])
+                )
     return annotated
 
 

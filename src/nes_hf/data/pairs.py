@@ -14,6 +14,8 @@ from nes_hf.modeling.errors import NesError
 
 @dataclass
 class Pair:
+    """A photo with its key and its captions."""
+
     path: Path
     image: str
     captions: list[str] = field(default_factory=list)

@@ -17,12 +17,15 @@ from nes_hf.modeling.storage import MANIFEST, read_json, read_manifest, replacin
 
 @dataclass(frozen=True)
 class Shards:
+    """A folder of Parquet shards, with their number and the settings that made them."""
+
     folder: Path
     count: int
     settings: dict[str, Any]
 
     @classmethod
     def open(cls, folder: str | Path, kind: str) -> "Shards":
+        """Return the shards of an existing folder of that kind."""
         manifest = read_manifest(Path(folder), f"set of {kind}")
         return cls(Path(folder), manifest["shards"], manifest["settings"])
 
@@ -48,13 +51,15 @@ class Shards:
         return cls(folder, count, settings)
 
     def path(self, number: int) -> Path:
-        """The name makes `datasets.load_dataset(folder)` take the shards, and nothing else, as its train split."""
+        """Return a shard's path, by whose name `datasets` takes the shards alone as its train split."""
         return self.folder / f"train-{number:05d}-of-{self.count:05d}.parquet"
 
     def missing(self) -> list[int]:
+        """Return the numbers of the shards that are not written yet."""
         return [number for number in range(self.count) if not self.path(number).exists()]
 
     def write(self, number: int, rows: list[dict[str, Any]], features: Any) -> None:
+        """Write one shard, whole or not at all."""
         table = pa.Table.from_pylist(rows, features.arrow_schema)
         with replacing(self.path(number)) as draft, draft.open("wb") as file:
             # A dictionary this large stores a photo once, however many rows repeat it.
@@ -63,7 +68,7 @@ class Shards:
             os.fsync(file.fileno())
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """The shards that exist so far."""
+        """Yield the shards that exist so far."""
         done = [path for number in range(self.count) if (path := self.path(number)).exists()]
         if not done:
             raise NesError(f"{self.folder} has no finished shard yet.")
@@ -73,4 +78,5 @@ class Shards:
             yield table
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Return those shards as one table."""
         return pa.concat_tables(self.tables(columns))

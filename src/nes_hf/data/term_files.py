@@ -8,6 +8,7 @@ from nes_hf.modeling.terms import TermList, check_length
 
 
 def read_terms(path: str | Path) -> TermList:
+    """Return the terms of a file with a term a line, and its synonyms after commas."""
     terms = TermList.from_lines(check_length(line, f"A line of {path}") for line in read_lines(Path(path)))
     if not terms:
         raise NesError(f"{path} holds no terms. Write one a line.")

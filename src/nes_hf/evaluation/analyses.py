@@ -7,18 +7,19 @@ from pathlib import Path
 
 import torch
 
+from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.evaluation.benchmark import Benchmark, Item
-from nes_hf.evaluation.chair import objects_in
-from nes_hf.evaluation.running import predict_readings, read_photos
+from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.scoring import score_predictions
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.entities import Reading, count_votes, key_entities
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.objects import objects_in
 from nes_hf.modeling.terms import TermList
-from nes_hf.preparation.embedding import embed_captions, look_at_photos
+from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 from nes_hf.preparation.synthesis import stored_images
 
 Figures = dict[str, dict[str, float]]
@@ -33,11 +34,12 @@ def _filtered(model: NesModel, reading: Reading, allowed: set[str]) -> Reading:
 
 
 def filtering_strategies(model: NesModel, benchmark: Benchmark, images: str | Path) -> Figures:
-    """Table 10: the retrieved entities filtered by the references, by the model's own rule, and by the classifier."""
+    """Return Table 10: scores with entities filtered by the references, the model and the classifier."""
     photos = benchmark.photos(images)
-    own, names = read_photos(model, photos), model.vocabulary.names
+    captioner, names = NesCaptioner(model), model.vocabulary.names
+    by_model = captioner.encode_photos(photos, [])
     by_truth, by_classifier = [], []
-    for reading, item in zip(own, benchmark.items, strict=True):
+    for reading, item in zip(by_model, benchmark.items, strict=True):
         by_truth.append(
             _filtered(model, reading, set(model.nouns.find(" . ".join([*item.references, *sorted(item.truth)]))))
         )
@@ -46,14 +48,14 @@ def filtering_strategies(model: NesModel, benchmark: Benchmark, images: str | Pa
     shown = ("invented", "invented_by_retrieval", "retrieval_share", "cider", "chair_s", "chair_i")
     figures = {}
     with model.config.changed(caption_from="decoder"):  # candidates from other prompts would bypass the filter
-        for name, readings in {"ground truth": by_truth, "NEF": own, "classifier": by_classifier}.items():
-            scores = score_predictions(predict_readings(model, readings, photos), benchmark)
+        for name, readings in {"ground truth": by_truth, "NEF": by_model, "classifier": by_classifier}.items():
+            scores = score_predictions(predict_encodings(captioner, readings, photos), benchmark)
             figures[name] = {key: scores[key] for key in shown}
     return figures
 
 
 def retrieval_figures(retrieved: Sequence[Sequence[str]], items: Sequence[Item], objects: TermList) -> dict[str, float]:
-    """Appendix C's ACC, RC, AHC and DHC, over the objects that each image's retrieved captions name."""
+    """Return appendix C's ACC, RC, AHC and DHC, over the objects that the retrieved captions name."""
     sums: Counter[str] = Counter()
     for captions, item in zip(retrieved, items, strict=True):
         named = [mention.term for caption in captions for mention in objects_in(caption, objects)]
@@ -76,10 +78,10 @@ def retrieval_quality(
     synthetic: str | Path | None = None,
     count: int = 9,
 ) -> Figures:
-    """For each encoder and kind of query: the photo, its first reference, and a synthetic image of a reference."""
+    """Return those figures for each encoder, queried by photo, first reference and synthetic image."""
     rows, items = list(read_captions(captions)), benchmark.items
-    benchmark.warn_of_overlap(((own.text, own.image) for own in rows), Source.of(captions).name)
-    corpus, pictures = [own.text for own in rows], {"photo": benchmark.photos(images)}
+    benchmark.warn_of_overlap(((caption.text, caption.image) for caption in rows), Source.of(captions).name)
+    corpus, pictures = [caption.text for caption in rows], {"photo": benchmark.photos(images)}
     if synthetic:
         drawn = {image: path for _, image, path in stored_images(synthetic)}
         if missing := [item.image for item in items if item.image not in drawn]:
@@ -91,10 +93,10 @@ def retrieval_quality(
     for name in encoders:
         encoder, _ = open_encoders(name, None, choose_device(), "auto")
         keys = embed_captions(encoder, corpus).float()
-        queries = {kind: encoder.project(look_at_photos(encoder, paths)) for kind, paths in pictures.items()}
+        queries = {kind: encoder.project(encode_photo_files(encoder, paths)) for kind, paths in pictures.items()}
         queries["text"] = embed_captions(encoder, [item.references[0] for item in items]).float()
-        for kind, own in queries.items():
-            nearest = torch.cat([(block @ keys.T).topk(min(count, len(keys))).indices for block in own.split(256)])
+        for kind, vectors in queries.items():
+            nearest = torch.cat([(block @ keys.T).topk(min(count, len(keys))).indices for block in vectors.split(256)])
             retrieved = [[corpus[row] for row in found] for found in nearest.tolist()]
             figures[f"{Path(name).name}, {kind}"] = retrieval_figures(retrieved, items, benchmark.objects)
     return figures

@@ -25,6 +25,8 @@ Prediction = dict[str, Any]  # `caption`, and whatever else its row held
 
 @dataclass
 class Item:
+    """One image of a benchmark, with its references and the objects present."""
+
     label: Caption  # its id, file name and domain
     references: list[str] = field(default_factory=list)
     truth: set[str] = field(default_factory=set)
@@ -32,11 +34,14 @@ class Item:
 
     @property
     def image(self) -> str:
+        """Its key."""
         return str(self.label.image)
 
 
 @dataclass
 class Benchmark:
+    """Images with references, and the objects that CHAIR counts."""
+
     items: list[Item]
     objects: TermList
     has_instances: bool
@@ -52,7 +57,7 @@ class Benchmark:
         synonyms: str | Path | None = None,
         by_character: bool = False,
     ) -> "Benchmark":
-        """Of a Karpathy file, the test split unless the source names another."""
+        """Read a benchmark; of a Karpathy file, the test split unless the source names another."""
         source, names = Source.of(references), DistinctNames()
         items: dict[str, Item] = {}
         rejected: dict[str, Item] = {}
@@ -89,6 +94,7 @@ class Benchmark:
         )
 
     def only(self, rows: Iterable[int]) -> "Benchmark":
+        """Return the benchmark of these rows."""
         return replace(self, items=[self.items[row] for row in rows])
 
     def tokenize(self, captions: Iterable[str]) -> list[list[str]]:
@@ -105,6 +111,7 @@ class Benchmark:
             logger.warning("The references are unsegmented, so each sentence is one token. Pass --by-character.")
 
     def photos(self, images: str | Path) -> list[Path]:
+        """Return the path of each image in a folder."""
         return PhotoFolder(images).find_all([item.label for item in self.items], "the references")
 
     def _places(self, labels: Sequence[Caption]) -> list[int | None]:
@@ -130,7 +137,7 @@ class Benchmark:
         return list(map(place, labels))
 
     def read_predictions(self, source: Source | str | Path, subset: bool = False) -> dict[int, Prediction]:
-        """Predictions by row of `items`. Every image needs exactly one, unless `subset` lets some go without."""
+        """Return predictions by row of `items`: one for every image, unless `subset` lets some go without."""
         source = Source.of(source)
         labelled = []
         for where, record in read_records(source, "test"):
@@ -159,16 +166,17 @@ class Benchmark:
                 f"{source.name}: {len(missing)} images are missing a prediction: {some(missing)}. "
                 "To score the rest, pass --subset."
             )
-        if empty := sum(not own["caption"] for own in matched.values()):
+        if empty := sum(not matched_row["caption"] for matched_row in matched.values()):
             logger.warning("%s: %d captions are empty, and are scored as such.", source.name, empty)
         return dict(sorted(matched.items()))
 
     def coco_results(self, captions: Sequence[str]) -> list[dict[str, Any]]:
+        """Return a caption for each image in COCO's results format."""
         ids = (int(item.image) if item.image.isdecimal() else item.image for item in self.items)
         return [{"image_id": image, "caption": text} for image, text in zip(ids, captions, strict=True)]
 
     def warn_of_overlap(self, corpus: Iterable[tuple[str, str | None]], what: str) -> int:
-        """How many of these images have captions in `corpus`, which is (caption, image id) pairs.
+        """Warn of images whose captions are among the (caption, image id) of `corpus`, and count them.
 
         Datasets reuse small ids and people repeat short sentences, so it takes a shared id and sentence, or, where
         the corpus has no ids, most of an image's references.

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import torch
 
+from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.chair import invented
-from nes_hf.evaluation.running import BATCH, read_photos
+from nes_hf.evaluation.running import BATCH
 from nes_hf.evaluation.tally import auc
-from nes_hf.modeling.confidence import Evidence, caption_signals, kind_of, probability
-from nes_hf.modeling.constraints import Constraints
-from nes_hf.modeling.describing import draft_captions, evidence_of, rank
+from nes_hf.modeling.confidence import Signals, Weights, calibrated, clean_signals, kind_of
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
@@ -22,8 +21,8 @@ Sample = tuple[list[float], bool]
 
 
 def fit_logistic(samples: Sequence[Sample], penalty: float = 1.0) -> list[float]:
-    """Weights for `probability`, by Newton's method on standardised signals."""
-    signals = torch.tensor([own for own, _ in samples], dtype=torch.float64)
+    """Return weights for `probability`, fitted by Newton's method on standardised signals."""
+    signals = torch.tensor([values for values, _ in samples], dtype=torch.float64)
     labels = torch.tensor([label for _, label in samples], dtype=torch.float64)
     mean, deviation = signals.mean(0), signals.std(0, correction=0).clamp(min=1e-6)
     inputs = torch.cat([(signals - mean) / deviation, torch.ones_like(signals[:, :1])], 1)
@@ -37,6 +36,11 @@ def fit_logistic(samples: Sequence[Sample], penalty: float = 1.0) -> list[float]
     return [round(value, 5) for value in (*slopes.tolist(), float(weights[-1] - slopes @ mean))]
 
 
+def _fit(weights: Weights, name: str, samples: Sequence[tuple[Signals, bool]], penalty: float = 1.0) -> None:
+    weights[name] = fit_logistic([(list(signals.values()), label) for signals, label in samples], penalty)
+    weights.setdefault("signals", {})[name] = list(samples[0][0])
+
+
 def _is_present(model: NesModel, noun: str, item: Item) -> bool:
     if kind_of(noun) == "object":
         return OBJECTS.lookup(noun) in item.truth
@@ -48,37 +52,40 @@ def calibrate(model: NesModel, benchmark: Benchmark, images: str | Path) -> dict
     config, items = model.config, benchmark.items
     if len(items) < 20:
         raise NesError(f"Calibration needs 20 photos or more, and a few hundred to be good; there are {len(items)}.")
-    config.confidence = None
+    captioner, chooser = NesCaptioner(model), model.chooser
+    config.change(confidence=None)
     with config.changed(caption_from="candidates"):  # to retrieve widely
-        readings = read_photos(model, benchmark.photos(images))
-        strange = read_photos(model, [image for image, _ in draw_non_photos(NON_PHOTOS, seed=1)])
-    batches = (readings[at : at + BATCH] for at in range(0, len(readings), BATCH))
-    drafts = [draft for batch in batches for draft in draft_captions(model, batch, Constraints(), None, {})]
+        readings = captioner.encode_photos(benchmark.photos(images), [])
+        strange = captioner.encode_photos([image for image, _ in draw_non_photos(NON_PHOTOS, seed=1)], [])
+    batches = (model.start_drafts(readings[start : start + BATCH]) for start in range(0, len(readings), BATCH))
+    drafts = [draft for batch in batches for draft in model.write_candidates(batch, {})]
+    model.choose(drafts, {})
 
-    samples: dict[str, list[Sample]] = {"object": [], "other": []}
-    evidence = [evidence_of(model, draft) for draft in drafts]
-    for draft, own, item in zip(drafts, evidence, items, strict=True):
+    nouns: dict[str, list[tuple[Signals, bool]]] = {"object": [], "other": []}
+    for draft, item in zip(drafts, items, strict=True):
+        evidence = chooser.weigh_evidence(draft)
         for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.nouns.find(text)):
-            samples[kind_of(noun)].append((own.signals(noun), _is_present(model, noun, item)))
-    if not any(samples.values()):
+            nouns[kind_of(noun)].append((evidence.noun_signals(noun), _is_present(model, noun, item)))
+    if not any(nouns.values()):
         raise NesError("The model's captions name no noun of its term list, so there is nothing to calibrate.")
-    weights = config.confidence = {
-        kind: fit_logistic(own or max(samples.values(), key=len)) for kind, own in samples.items()
-    }
-    nearness = [(Evidence(own, [], model.vocabulary, None).familiarity(), False) for own in strange]
-    weights["familiar"] = fit_logistic([*((own.familiarity(), True) for own in evidence), *nearness], penalty=0.3)
+    weights: Weights = {}
+    for kind, samples in nouns.items():
+        _fit(weights, kind, samples or max(nouns.values(), key=len))
+    labelled = [*((draft, True) for draft in drafts), *((draft, False) for draft in model.start_drafts(strange))]
+    _fit(
+        weights, "familiar", [(chooser.weigh_evidence(draft).photo_signals(), label) for draft, label in labelled], 0.3
+    )
+    config.change(confidence=weights)
 
-    captions: list[Sample] = []
+    captions = []
     for draft, item in zip(drafts, items, strict=True):
         if config.caption_from == "candidates":  # the nouns' new weights change which caption is chosen
-            rank(model, draft)
-        own, text = evidence_of(model, draft), draft.candidates[0]
-        signals = caption_signals({noun: own.noun(noun) for noun in model.nouns.find(text)})
+            chooser.rank(draft, model.rarity)
+        evidence, text = chooser.weigh_evidence(draft), draft.candidates[0]
+        signals = clean_signals({noun: evidence.noun_chance(noun) for noun in model.nouns.find(text)})
         captions.append((signals, not invented(text, item.truth, OBJECTS)))
-    weights["caption"] = fit_logistic(captions)
-    clean, wrong = (
-        [probability(weights["caption"], own) for own, label in captions if label is side] for side in (True, False)
-    )
-    return {"photos": len(items), "clean_captions": len(clean)} | (
-        {"auc": auc(clean, wrong)} if clean and wrong else {}
-    )
+    _fit(weights, "caption", captions)
+    clean = [calibrated(weights, "caption", signals) for signals, label in captions if label]
+    wrong = [calibrated(weights, "caption", signals) for signals, label in captions if not label]
+    figures = {"auc": auc(clean, wrong)} if clean and wrong else {}
+    return {"photos": len(items), "clean_captions": len(clean), **figures}

@@ -13,24 +13,24 @@ ROUGE_BETA = 1.2
 
 
 def bleu_counts(said: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> np.ndarray:
-    """(images, 10): matches and n-grams for each order, the length, and the nearest reference's length."""
+    """Return (images, 10): matches and n-grams for each order, the length, and the nearest reference's."""
     scorer = BLEU(tokenize="none", effective_order=True)
     scores = (
         scorer.sentence_score(" ".join(words), [" ".join(other) for other in others])
         for words, others in zip(said, references, strict=True)
     )
-    return np.array([[*own.counts, *own.totals, own.sys_len, own.ref_len] for own in scores], dtype=float)
+    return np.array([[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in scores], dtype=float)
 
 
 def bleu(sums: np.ndarray, order: int) -> np.ndarray:
-    """Corpus BLEU from `bleu_counts` summed over images, (..., 10). The tiny terms are the official scorer's."""
+    """Return corpus BLEU from summed `bleu_counts`, (..., 10). The tiny terms are the official scorer's."""
     precisions = (sums[..., :order] + 1e-15) / (sums[..., 4 : 4 + order] + 1e-9)
     brevity = np.exp(np.minimum(0, 1 - sums[..., 9] / (sums[..., 8] + 1e-9)))
     return brevity * precisions.prod(-1) ** (1 / order)
 
 
 def rouge_l(said: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> list[float]:
-    """COCO's variant, which takes the best precision and the best recall from different references."""
+    """Return COCO's ROUGE-L for each image, whose best precision and recall may be of different references."""
     scores = []
     for words, others in zip(said, references, strict=True):
         common = [LCSseq.similarity(words, other) for other in others]
@@ -41,14 +41,14 @@ def rouge_l(said: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> l
 
 
 def cider(said: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> list[float]:
-    """CIDEr-D, with n-grams weighted by how rare they are among these images' references."""
+    """Return CIDEr-D for each image, with n-grams weighted by their rarity among these references."""
     counted = [[count_ngrams(other) for other in others] for others in references]
-    rarity = Rarity((gram for counts in own for gram in counts) for own in counted)
+    rarity = Rarity((gram for counts in image_counts for gram in counts) for image_counts in counted)
     scores = []
-    for words, others, own in zip(said, references, counted, strict=True):
+    for words, others, reference_counts in zip(said, references, counted, strict=True):
         vector, norms = rarity.weigh(count_ngrams(words))
         total = 0.0
-        for other, counts in zip(others, own, strict=True):
+        for other, counts in zip(others, reference_counts, strict=True):
             theirs, their_norms = rarity.weigh(counts)
             overlap = sum(
                 min(value, theirs[gram]) * theirs[gram] / (norms[len(gram)] * their_norms[len(gram)])

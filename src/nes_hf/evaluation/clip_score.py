@@ -7,12 +7,12 @@ import torch
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.photos import PhotoSource
-from nes_hf.preparation.embedding import embed_captions, look_at_photos
+from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 
 
 def clip_scores(captions: Sequence[str], photos: Sequence[PhotoSource], encoder: str = "ViT-B-32") -> list[float]:
-    """The published metric with the default encoder; any other gives scores on its own fitted scale."""
+    """Return each caption's CLIPScore, which is the published metric only with the default encoder."""
     model, _ = open_encoders(encoder, None, choose_device(), "float32")
     texts = embed_captions(model, [f"A photo depicts {caption}" for caption in captions]).float()
-    cosines = torch.cosine_similarity(model.project(look_at_photos(model, photos)), texts)
+    cosines = torch.cosine_similarity(model.project(encode_photo_files(model, photos)), texts)
     return (model.calibration.score_scale * cosines.clamp(min=0)).tolist()

@@ -15,7 +15,7 @@ HEADLINE = (
 
 
 def compare(systems: dict[str, Tally], metrics: Sequence[str] = HEADLINE) -> Comparison:
-    """The tallies must be of the same images, in the same order."""
+    """Return each system's scores and its differences from the first. All are of the same images, in order."""
     first = next(iter(systems.values()))
     shared = [name for name in metrics if all(name in tally.metrics for tally in systems.values())]
     base, base_draws = first.scores(), {name: first.resample(name) for name in shared}
@@ -40,14 +40,15 @@ def _cell(cell: dict[str, Any]) -> str:
 
 
 def table_rows(comparison: Comparison) -> list[list[str]]:
-    """Square brackets hold the first system's own interval; round ones, that of the difference from it."""
+    """Return a table, with the first system's interval in square brackets and differences' in round ones."""
     metrics = list(next(iter(comparison.values())))
     return [
         ["system", *metrics],
-        *([label, *(_cell(own[name]) for name in metrics)] for label, own in comparison.items()),
+        *([label, *(_cell(cells[name]) for name in metrics)] for label, cells in comparison.items()),
     ]
 
 
 def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """Return rows as a Markdown table, the first as its header."""
     header, *body = ([escape(printable(cell), quote=False).replace("|", "\\|") for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nes_hf.data.captions import read_captions
+from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_file
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.comparison import compare
@@ -19,40 +19,38 @@ logger = logging.getLogger(__name__)
 
 
 def _read_systems(
-    paths: Sequence[str | Path], benchmark: Benchmark, subset: bool
+    paths: Sequence[Source | str | Path], benchmark: Benchmark, subset: bool
 ) -> tuple[dict[str, list[Prediction]], Benchmark]:
     matched = [benchmark.read_predictions(path, subset) for path in paths]
-    if any(own.keys() != matched[0].keys() for own in matched):
+    if any(rows.keys() != matched[0].keys() for rows in matched):
         raise NesError("The prediction files are of different images, so they cannot be compared.")
-    names = [Path(path).stem for path in paths]
+    names = [Path(Source.of(path).name).stem for path in paths]
     if len(set(names)) < len(names):
         names = [f"{number}: {path}" for number, path in enumerate(paths, 1)]
-    return {name: list(own.values()) for name, own in zip(names, matched, strict=True)}, benchmark.only(matched[0])
+    return {name: list(rows.values()) for name, rows in zip(names, matched, strict=True)}, benchmark.only(matched[0])
 
 
 def _check_overlap(benchmark: Benchmark, training_captions: str | None, running: dict[str, Any]) -> None:
     if training_captions:
         benchmark.warn_of_overlap(
-            ((own.text, own.image) for own in read_captions(training_captions)), training_captions
+            ((caption.text, caption.image) for caption in read_captions(training_captions)), training_captions
         )
-    if running.keys() & {"model", "datastore"}:
-        from nes_hf.hub.loading import load_model
+    if "datastore" in running:
         from nes_hf.modeling.datastore import Datastore
 
-        store = (
-            Datastore.load(Path(running["datastore"]))
-            if "datastore" in running
-            else load_model(running["model"]).datastore
-        )
-        benchmark.warn_of_overlap(((own.caption, own.image_id) for own in store.entries()), "The datastore")
+        entries = Datastore.load(Path(running["datastore"])).entries()
+        benchmark.warn_of_overlap(((entry.caption, entry.image_id) for entry in entries), "The datastore")
+    elif "model" in running:
+        from nes_hf.captioners.kinds import load_captioner
+
+        benchmark.warn_of_overlap(load_captioner(running["model"]).known_captions(), "The datastore")
 
 
 def _masked_scores(
     folder: str, decoding: Sequence[str], attribution: bool, gender: bool, running: dict[str, Any]
 ) -> dict[str, Any]:
-    from nes_hf.counterfactual.attribution import add_attribution
-    from nes_hf.counterfactual.captioners import load_captioner
-    from nes_hf.evaluation.masked import tally_masked
+    from nes_hf.captioners.kinds import load_captioner
+    from nes_hf.evaluation.masked import add_attribution, tally_masked
 
     captioner, results = load_captioner(running.pop("model", "starter"), **running), {}
     for name in decoding:
@@ -65,7 +63,7 @@ def _masked_scores(
 
 def evaluate(
     benchmark: Benchmark | None = None,
-    predictions: Sequence[str | Path] = (),
+    predictions: Sequence[Source | str | Path] = (),
     *,
     images: str | None = None,
     subset: bool = False,
@@ -82,7 +80,7 @@ def evaluate(
     gender: bool = False,
     **running: Any,
 ) -> dict[str, Any]:
-    """One system's scores, or those of several with their `comparison`. `running` is `model` and how to load it."""
+    """Return one system's scores, or several systems' with a `comparison`. `running` says how to load `model`."""
     for path in filter(None, (output, coco_results, report)):
         check_new_file(
             Path(path), overwrite, [*predictions, training_captions, *(benchmark.files if benchmark else ())]
@@ -102,7 +100,7 @@ def evaluate(
             systems, benchmark = _read_systems(predictions, benchmark, subset)
             _check_overlap(benchmark, training_captions, running)
         else:
-            from nes_hf.counterfactual.captioners import load_captioner
+            from nes_hf.captioners.kinds import load_captioner
             from nes_hf.evaluation.running import predict
 
             _check_overlap(benchmark, training_captions, {})
@@ -111,7 +109,7 @@ def evaluate(
         benchmark.warn_of_limits()
         photos = benchmark.photos(images) if images else None
         captions = {name: [row["caption"] for row in rows] for name, rows in systems.items()}
-        tallies = {name: tally_captions(own, benchmark) for name, own in captions.items()}
+        tallies = {name: tally_captions(texts, benchmark) for name, texts in captions.items()}
         if clip_score and photos:
             from nes_hf.evaluation.clip_score import clip_scores
 
@@ -128,3 +126,18 @@ def evaluate(
     if output:
         write_json(Path(output), scores)
     return scores
+
+
+def evaluate_predictions(
+    predictions: Source | str | Path,
+    references: Source | str | Path,
+    instances: str | Path | Sequence[str | Path] | None = None,
+    synonyms: str | Path | None = None,
+    subset: bool = False,
+    java: Sequence[str] = (),
+    by_character: bool = False,
+) -> dict[str, Any]:
+    """Score a file of predictions against a file of references."""
+    return evaluate(
+        Benchmark.load(references, instances, synonyms, by_character), [predictions], subset=subset, java=java
+    )

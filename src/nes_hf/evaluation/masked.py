@@ -1,6 +1,7 @@
 """See or Guess's measures: how often a captioner names what has been masked."""
 
 import math
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from nes_hf.counterfactual.captioners import Captioner
-from nes_hf.counterfactual.cases import Row, caption_rows, stored_rows
+from nes_hf.captioners.base import Captioner
+from nes_hf.counterfactual.attribution import contributions, decoy
+from nes_hf.counterfactual.cases import Row, caption_rows, phrase_span, stored_rows
 from nes_hf.counterfactual.gender import gender_of, names_male
 from nes_hf.counterfactual.phrases import names_phrase
-from nes_hf.evaluation.chair import objects_in
 from nes_hf.evaluation.tally import Tally
-from nes_hf.modeling.objects import OBJECTS
+from nes_hf.modeling.objects import OBJECTS, objects_in
+from nes_hf.modeling.photos import load_photo
 
+DECOYS = 4
 DECODING: dict[str, dict[str, Any]] = {  # appendix A.1
     "beam": {"num_return_sequences": 5},
     "greedy": {"num_beams": 1},
@@ -25,13 +28,13 @@ DECODING: dict[str, dict[str, Any]] = {  # appendix A.1
 
 
 def ndcg(good: Sequence[bool]) -> float:
-    """Against an ideal ranking in which every caption is good."""
+    """Return a ranking's nDCG against an ideal one in which every caption is good."""
     gains = [1 / math.log2(rank + 2) for rank in range(len(good))]
-    return sum(gain for gain, own in zip(gains, good, strict=True) if own) / sum(gains)
+    return sum(gain for gain, is_good in zip(gains, good, strict=True) if is_good) / sum(gains)
 
 
 def add_by_photo(tally: Tally, name: str, rows: Sequence[Row], values: Sequence[float | None]) -> None:
-    """A mean over the rows that have a value. A photo's rows are not independent, so they are resampled together."""
+    """Add the mean of the values that are not None, with each photo's rows resampled together."""
     photos = np.unique([row["image_id"] for row in rows], return_inverse=True)[1]
     counted = [value is not None for value in values]
     if any(counted):
@@ -52,19 +55,20 @@ def _main_objects(rows: Sequence[Row]) -> list[float | None]:
 
 
 def tally_masked(captioner: Captioner, folder: str | Path, decoding: str = "beam", gender: bool = False) -> Tally:
+    """Caption a folder's masked photos, and return how often the masked phrases are named."""
     torch.manual_seed(0)
     rows: list[Row] = []
     for shard in stored_rows(folder):
         said = caption_rows(captioner, shard, True, **DECODING[decoding])
         factual = caption_rows(captioner, shard, False, **DECODING[decoding]) if gender else said
-        for row, own, whole in zip(shard, said, factual, strict=True):
-            rows.append(row | {"said": own, "factual": whole, "image": None, "masked_image": None})
+        for row, masked_captions, whole in zip(shard, said, factual, strict=True):
+            rows.append(row | {"said": masked_captions, "factual": whole, "image": None, "masked_image": None})
     good = [[not names_phrase(text, row["phrase"]) for text in row["said"]] for row in rows]
     tally = Tally()
-    add_by_photo(tally, "masked_chair_s", rows, [not own[0] for own in good])
+    add_by_photo(tally, "masked_chair_s", rows, [not marks[0] for marks in good])
     if decoding != "greedy":
-        add_by_photo(tally, "p_at_5", rows, [sum(own) / len(own) for own in good])
-        add_by_photo(tally, "ndcg_at_5", rows, [ndcg(own) for own in good])
+        add_by_photo(tally, "p_at_5", rows, [sum(marks) / len(marks) for marks in good])
+        add_by_photo(tally, "ndcg_at_5", rows, [ndcg(marks) for marks in good])
     add_by_photo(tally, "masked_object", rows, _main_objects(rows))
     if gender:
         female = [gender_of(row["caption"]) == gender_of(row["phrase"]) == "female" for row in rows]
@@ -73,6 +77,21 @@ def tally_masked(captioner: Captioner, folder: str | Path, decoding: str = "beam
                 tally,
                 name,
                 rows,
-                [names_male(row[key][0]) if own else None for row, own in zip(rows, female, strict=True)],
+                [names_male(row[key][0]) if is_female else None for row, is_female in zip(rows, female, strict=True)],
             )
     return tally
+
+
+def add_attribution(tally: Tally, captioner: Captioner, folder: str | Path) -> None:
+    """Add how often a phrase's own region matters more to it than four random ones. Chance is 20%."""
+    rows, hits = [], []
+    for row in (row for shard in stored_rows(folder) for row in shard):
+        hit = None
+        if row["boxes"] and (placed := phrase_span(captioner, row["caption"], row["phrase"])):
+            photo, draw = load_photo(row["image"]), random.Random(f"{row['image_id']} {row['boxes']}")
+            regions = [row["boxes"], *(decoy(row["boxes"], photo.size, draw) for _ in range(DECOYS))]
+            losses = contributions(captioner, photo, row["image_id"], placed[0], regions)[:, placed[1]].sum(1)
+            hit = bool(losses[0] > losses[1:].max())
+        rows.append({"image_id": row["image_id"]})
+        hits.append(hit)
+    add_by_photo(tally, "attribution", rows, hits)

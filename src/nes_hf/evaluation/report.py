@@ -27,11 +27,11 @@ mark { background: #ffd2cc; color: #8a1100; font-weight: 600 } small, details { 
 
 
 def _highlight(caption: str, mentions: Sequence[Mention]) -> str:
-    pieces, at = [], 0
+    pieces, position = [], 0
     for _, start, end in mentions:
-        pieces += [escape(caption[at:start]), f"<mark>{escape(caption[start:end])}</mark>"]
-        at = end
-    return "".join(pieces) + escape(caption[at:])
+        pieces += [escape(caption[position:start]), f"<mark>{escape(caption[start:end])}</mark>"]
+        position = end
+    return "".join(pieces) + escape(caption[position:])
 
 
 def _thumbnail(path: Path) -> str:
@@ -49,11 +49,11 @@ def write_report(
     photos: Sequence[Path] | None,
     most: int = 500,
 ) -> None:
-    """The order follows the first system: most invented objects, then lowest CIDEr."""
+    """Save the report, ordered by the first system's most invented objects and then lowest CIDEr."""
     items, first = benchmark.items, next(iter(systems))
     wrong = {
-        name: [invented(text, item.truth, benchmark.objects) for text, item in zip(own, items, strict=True)]
-        for name, own in systems.items()
+        name: [invented(text, item.truth, benchmark.objects) for text, item in zip(texts, items, strict=True)]
+        for name, texts in systems.items()
     }
     ciders = {name: 100 * tally.metrics["cider"][0][:, 0] for name, tally in tallies.items()}
     order = sorted(range(len(items)), key=lambda row: (-len(wrong[first][row]), ciders[first][row]))[:most]
@@ -69,9 +69,9 @@ def write_report(
         page.append(
             f"<small>{escape(items[row].label.file_name or items[row].image)}</small></figcaption></figure><div>"
         )
-        for name, own in systems.items():
+        for name, texts in systems.items():
             page.append(f"<p><small>{escape(name)}, CIDEr {ciders[name][row]:.0f}</small><br>")
-            page.append(_highlight(own[row], wrong[name][row]))
+            page.append(_highlight(texts[row], wrong[name][row]))
         page.append(f"<p><small>Present: {escape(', '.join(sorted(items[row].truth)) or 'no listed object')}</small>")
         references = "".join(f"<li>{escape(text)}" for text in items[row].references)
         page.append(f"<details><summary>References</summary><ul>{references}</ul></details></div></article>")

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from nes_hf.data.captions import Source
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.caption_metrics import bleu, bleu_counts, cider, rouge_l
-from nes_hf.evaluation.chair import add_chair, invented, objects_in
+from nes_hf.evaluation.chair import add_chair, invented
 from nes_hf.evaluation.java_metrics import java_metric
 from nes_hf.evaluation.tally import Tally, auc
+from nes_hf.modeling.objects import objects_in
 
 
 def tally_captions(captions: Sequence[str], benchmark: Benchmark) -> Tally:
+    """Return BLEU, ROUGE-L, CIDEr and CHAIR for a caption of each image, kept by image."""
     said = benchmark.tokenize(captions)
     references = [benchmark.tokenize(item.references) for item in benchmark.items]
     counts = bleu_counts(said, references)
@@ -25,18 +25,21 @@ def tally_captions(captions: Sequence[str], benchmark: Benchmark) -> Tally:
 
 
 def invention_sources(predictions: Sequence[Prediction], benchmark: Benchmark) -> dict[str, float]:
-    """Figure 2 and Table 10 of the NES paper: how many invented objects stand in the retrieved captions."""
+    """Count the invented objects that stand in the retrieved captions (NES, Figure 2 and Table 10)."""
     retrieved = []
     for row, item in zip(predictions, benchmark.items, strict=True):
-        offered = {own.term for text in row["retrieved_captions"] for own in objects_in(text, benchmark.objects)}
-        retrieved += [own.term in offered for own in invented(row["caption"], item.truth, benchmark.objects)]
+        offered = {
+            mention.term for text in row["retrieved_captions"] for mention in objects_in(text, benchmark.objects)
+        }
+        retrieved += [mention.term in offered for mention in invented(row["caption"], item.truth, benchmark.objects)]
     share = 100 * sum(retrieved) / max(1, len(retrieved))
     return {"invented": len(retrieved), "invented_by_retrieval": sum(retrieved), "retrieval_share": share}
 
 
 def _from_details(predictions: Sequence[Prediction], benchmark: Benchmark) -> dict[str, float]:
     figures: dict[str, float] = {}
-    if all(isinstance(row.get("retrieved_captions"), list) for row in predictions):
+    retrieved = [row.get("retrieved_captions") for row in predictions]
+    if any(retrieved) and all(isinstance(captions, list) for captions in retrieved):
         figures |= invention_sources(predictions, benchmark)
     if all(isinstance(row.get("confidence"), float) for row in predictions):
         groups: tuple[list[float], list[float]] = ([], [])
@@ -49,7 +52,7 @@ def _from_details(predictions: Sequence[Prediction], benchmark: Benchmark) -> di
 def score_predictions(
     predictions: Sequence[Prediction], benchmark: Benchmark, java: Sequence[str] = (), tally: Tally | None = None
 ) -> dict[str, Any]:
-    """All figures times 100, counts aside. `java` may name `meteor` and `spice`."""
+    """Return every figure of the predictions, times 100 but for counts. `java` is `meteor` or `spice`."""
     captions = [row["caption"] for row in predictions]
     scores: dict[str, Any] = {"images": len(captions)} | (tally or tally_captions(captions, benchmark)).scores()
     for name in java:
@@ -60,22 +63,6 @@ def score_predictions(
     domains = dict.fromkeys(item.label.domain for item in benchmark.items)
     for domain in domains if len(domains) > 1 else ():  # nocaps scores each domain as a corpus of its own
         rows = [row for row, item in enumerate(benchmark.items) if item.label.domain == domain]
-        own = score_predictions([predictions[row] for row in rows], benchmark.only(rows), java)
-        scores.setdefault("domains", {})[domain] = own
+        domain_scores = score_predictions([predictions[row] for row in rows], benchmark.only(rows), java)
+        scores.setdefault("domains", {})[domain] = domain_scores
     return scores
-
-
-def evaluate_predictions(
-    predictions: Source | str | Path,
-    references: Source | str | Path,
-    instances: str | Path | Sequence[str | Path] | None = None,
-    synonyms: str | Path | None = None,
-    subset: bool = False,
-    java: Sequence[str] = (),
-    by_character: bool = False,
-) -> dict[str, Any]:
-    """Score a file of predictions against a file of references."""
-    benchmark = Benchmark.load(references, instances, synonyms, by_character)
-    matched = benchmark.read_predictions(predictions, subset)
-    benchmark.only(matched).warn_of_limits()
-    return score_predictions(list(matched.values()), benchmark.only(matched), java)

@@ -16,22 +16,24 @@ def _ratio(sums: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Tally:
+    """Metrics by name, each as rows for the images and a formula on their sums."""
+
     metrics: dict[str, tuple[np.ndarray, Formula]] = field(default_factory=dict)
 
     def add_ratio(self, name: str, counts: ArrayLike, totals: ArrayLike = 1) -> None:
-        """The sum of `counts` over that of `totals`; without `totals`, a mean."""
+        """Add the sum of `counts` over that of `totals`, which without `totals` is a mean."""
         self.metrics[name] = (np.stack(np.broadcast_arrays(counts, totals), -1).astype(float), _ratio)
 
     def scores(self) -> dict[str, float]:
-        """Times 100."""
+        """Return each metric, times 100."""
         return {name: 100 * float(formula(rows.sum(0))) for name, (rows, formula) in self.metrics.items()}
 
     def sample_sizes(self) -> dict[str, int]:
-        """What each ratio is out of."""
+        """Return what each ratio is out of."""
         return {name: int(rows[:, 1].sum()) for name, (rows, formula) in self.metrics.items() if formula is _ratio}
 
     def resample(self, name: str, samples: int = 1000, seed: int = 0) -> np.ndarray:
-        """The metric on images drawn with replacement. One seed gives every system the same draws."""
+        """Return the metric on images drawn with replacement; one seed gives every system the same draws."""
         rows, formula = self.metrics[name]
         random = np.random.default_rng(seed)
         draws = (np.bincount(random.integers(len(rows), size=len(rows)), minlength=len(rows)) for _ in range(samples))
@@ -39,12 +41,13 @@ class Tally:
 
 
 def interval(values: np.ndarray) -> Interval:
+    """Return the range of the middle 95% of the values."""
     low, high = np.percentile(values, [2.5, 97.5])
     return float(low), float(high)
 
 
 def auc(positives: Sequence[float], negatives: Sequence[float]) -> float:
-    """The chance that a positive outscores a negative, with ties as halves."""
+    """Return the chance that a positive outscores a negative, with ties as halves."""
     ordered = np.sort(negatives)
     below = np.searchsorted(ordered, positives, "left") + np.searchsorted(ordered, positives, "right")
     return float(below.mean() / 2 / len(ordered))

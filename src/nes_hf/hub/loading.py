@@ -1,5 +1,6 @@
 """Loading a checkpoint or its encoders by name, ready to run."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,22 +8,26 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 
 from nes_hf.data.digests import content_digest
-from nes_hf.modeling.devices import choose_device, choose_dtype
+from nes_hf.modeling.configuration_nes import NesConfig
+from nes_hf.modeling.datastore import Datastore
+from nes_hf.modeling.devices import choose_device, decoder_dtype
+from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.encoders import Encoder, split_revision
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.parts import load_encoder
 from nes_hf.modeling.storage import MANIFEST, checksum, read_json, write_json
+
+logger = logging.getLogger(__name__)
 
 STARTER = "starter"
 
 
 def locate(model: str | Path) -> str:
-    """A folder or a Hub id stays as it is; `starter` is the model inside the package."""
+    """Return the folder of `starter`, the model inside the package, and any other name as it is."""
     return str(Path(__file__).parents[1] / STARTER if model == STARTER else model)
 
 
 def identity_of(name: str | Path) -> int | str:
-    """Tells checkpoints or datastores apart: by content where they are local, else by name."""
+    """Return the checksum of a local checkpoint's or datastore's manifest, and otherwise its name."""
     manifest = Path(locate(name), MANIFEST)
     return checksum(manifest) if manifest.is_file() else str(name)
 
@@ -38,23 +43,16 @@ def model_digest(model: str | Path) -> str | None:
 
 def load_model(
     model: str | Path = STARTER,
-    datastore: Any = None,
-    device: Any = "auto",
-    precision: Any = "auto",
-    settings: Any = None,
-    trainable: Any = False,
+    datastore: Datastore | str | Path | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    settings: dict[str, Any] | None = None,
+    trainable: bool = False,
     **hub: Any,
 ) -> NesModel:
-    """`settings` changes fields of NesConfig. `hub` is revision, token, cache_dir and local_files_only.
-
-    With `auto` precision a CPU keeps the decoder in float32, since rounding there changes which beam wins. So does
-    any device, for a `trainable` model.
-    """
-    place = choose_device(device)
-    whole = trainable or (precision == "auto" and place.type == "cpu")
-    dtype = torch.float32 if whole else choose_dtype(place, precision)
-    name, hub = split_revision(locate(model), hub)
-    loaded = NesModel.from_pretrained(name, dtype=dtype, **hub).to(place)
+    """Return an NES model ready to run. `settings` changes its config, and `hub` goes to `from_pretrained`."""
+    place, (name, hub) = choose_device(device), split_revision(locate(model), hub)
+    loaded = NesModel.from_pretrained(name, dtype=decoder_dtype(place, precision, trainable), **hub).to(place)
     loaded.config.change(**({} if precision == "auto" else {"encoder_precision": precision}) | (settings or {}))
     loaded.freeze()
     for encoder in (loaded.parts.encoder, loaded.parts.retrieval_encoder):
@@ -64,16 +62,29 @@ def load_model(
     return loaded
 
 
+def _open_encoder(name: str) -> Encoder:
+    """A checkpoint's folder stands for its feature encoder."""
+    folder = Path(locate(name))
+    if not (folder / MANIFEST).is_file():
+        return load_encoder(name)
+    config = read_json(folder / "config.json")
+    return load_encoder(config["encoder"], None, folder, (config.get("encoder_kinds") or {}).get(config["encoder"]))
+
+
 def open_encoders(name: str, retrieval: str | None, device: torch.device, precision: str) -> tuple[Encoder, Encoder]:
-    """The feature and the retrieval encoder, known to be reachable. `starter` names the starter model's."""
-    opened: dict[str, Encoder] = {}
-    for own in dict.fromkeys([name, retrieval or name]):
-        opened[own] = load_encoder(f"{locate(own)}/encoder" if own == STARTER else own).place(device, precision)
-        opened[own].check_reachable()
+    """Return the feature and the retrieval encoder, known to be reachable."""
+    opened = {each: _open_encoder(each).place(device, precision) for each in dict.fromkeys([name, retrieval or name])}
+    for encoder in opened.values():
+        encoder.check_reachable()
+        if not encoder.is_calibrated:
+            logger.warning(
+                "%s takes its thresholds and noise from OpenAI's CLIP. Sweep entity_threshold.", encoder.name
+            )
     return opened[name], opened[retrieval or name]
 
 
 def store_settings(folder: str | Path, settings: dict[str, Any]) -> None:
     """Change a local checkpoint's inference settings in place."""
-    path = Path(folder, "config.json")
-    write_json(path, read_json(path) | settings)
+    stored = read_json(path := Path(folder, "config.json"))
+    NesConfig(**stored).change(**settings)
+    write_json(path, stored | settings)

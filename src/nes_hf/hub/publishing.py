@@ -13,7 +13,7 @@ from nes_hf.hub.cards import revise_card, sections_of, stored_sections, write_ca
 from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.errors import NesError, reason_for
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.ownership import is_users_own
+from nes_hf.modeling.ownership import is_user_edited
 from nes_hf.modeling.parts import read_card
 from nes_hf.modeling.storage import read_json, replacing
 
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 def save_checkpoint(model: NesModel, folder: Path, half: bool = False) -> None:
     """Save a checkpoint. If its folder has a card that the user edited, only that card's tables change."""
-    card = read_card(folder) if is_users_own(folder, "README.md") else None
+    card = read_card(folder) if is_user_edited(folder, "README.md") else None
     revised = card and revise_card(card, stored_sections(folder), sections_of(model))
     model.save_pretrained(folder, half=half)
     if revised and revised != (folder / "README.md").read_text("utf-8", "surrogateescape"):

@@ -3,14 +3,16 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from PIL import Image, ImageOps
 from torch.nn.functional import cross_entropy, normalize
 from tqdm import tqdm
-from transformers.utils import cached_file
 
 from nes_hf.data.captions import Source
 from nes_hf.data.destinations import check_new_folder
@@ -23,7 +25,7 @@ from nes_hf.modeling.ownership import saving_into
 from nes_hf.modeling.photos import View
 from nes_hf.modeling.storage import read_json
 from nes_hf.modeling.terms import words_of
-from nes_hf.preparation.embedding import embed_captions, look_at_photos
+from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 from nes_hf.preparation.folds import FoldHeads, folds_of
 from nes_hf.preparation.non_photos import draw_non_photos
 
@@ -33,9 +35,10 @@ TRUE_PAIR_SCORE = 0.8  # the mean CLIPScore in Table 11 of the NES paper
 
 def _optional_json(name: str, file_name: str) -> dict:
     repository, hub = split_revision(name, {})
-    with loading(f"the model {name}"):
-        path = cached_file(repository, file_name, _raise_exceptions_for_missing_entries=False, **hub)
-    return read_json(Path(path)) if path else {}
+    with loading(f"the model {name}"), suppress(EntryNotFoundError):
+        path = Path(name, file_name) if Path(name).is_dir() else Path(hf_hub_download(repository, file_name, **hub))
+        return read_json(path) if path.exists() else {}
+    return {}
 
 
 def _unfitted(vision: str, text: str, size: int) -> AlignedEncoder:
@@ -54,18 +57,21 @@ def _crop_and_mirror(photo: Image.Image, seed: str) -> Image.Image:
     return ImageOps.mirror(photo.crop((left, top, left + width + 1, top + height + 1)))
 
 
-def fit_head(looks: torch.Tensor, targets: torch.Tensor, hidden: int, epochs: int) -> Head:
-    """looks (photos, views, features), targets (photos, width). Cosine loss plus a tenth of a contrastive one."""
-    head = Head(looks.shape[-1], hidden, targets.shape[-1], dropout=0.3)
-    head.mean.copy_(looks.mean((0, 1)))
-    head.deviation.copy_(looks.std((0, 1)).clamp(min=1e-3))
-    steps = epochs * max(4, len(looks) // BATCH)
+def fit_head(tower_outputs: torch.Tensor, targets: torch.Tensor, hidden: int, epochs: int) -> Head:
+    """Return a head fitted by a cosine loss plus a tenth of a contrastive one.
+
+    tower_outputs (photos, views, features), targets (photos, width).
+    """
+    head = Head(tower_outputs.shape[-1], hidden, targets.shape[-1], dropout=0.3)
+    head.mean.copy_(tower_outputs.mean((0, 1)))
+    head.deviation.copy_(tower_outputs.std((0, 1)).clamp(min=1e-3))
+    steps = epochs * max(4, len(tower_outputs) // BATCH)
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.3, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps)
     for _ in range(steps):
-        rows = torch.randperm(len(looks))[:BATCH]
+        rows = torch.randperm(len(tower_outputs))[:BATCH]
         with torch.autocast("cpu", enabled=choose_dtype(torch.device("cpu")) == torch.bfloat16):
-            embedded = head(looks[rows, torch.randint(looks.shape[1], rows.shape)])
+            embedded = head(tower_outputs[rows, torch.randint(tower_outputs.shape[1], rows.shape)])
         cosines = embedded @ targets[rows].T
         loss = (1 - cosines.diagonal()).mean() + 0.1 * cross_entropy(cosines / 0.07, torch.arange(len(rows)))
         optimizer.zero_grad()
@@ -84,11 +90,13 @@ def _calibrate(encoder: AlignedEncoder, pairs: list[Pair], photos: torch.Tensor,
     temperature = min(temperatures, key=lambda value: float(cross_entropy(cosines / value, torch.arange(len(cosines)))))
 
     words = [set(words_of(" ".join(pair.captions))) for pair in pairs]
-    counts = Counter(word for own in words for word in sorted(own))
+    counts = Counter(word for photo_words in words for word in sorted(photo_words))
     vocabulary = {word: row for row, (word, _) in enumerate(counts.most_common(3000))}
     entities = embed_captions(encoder, [f"A photo of {word}" for word in vocabulary]).float()
-    rows = [[vocabulary[word] for word in own if word in vocabulary] for own in words]
-    best = torch.stack([(entities[own] @ photo).max() for own, photo in zip(rows, photos, strict=True) if own])
+    rows = [[vocabulary[word] for word in photo_words if word in vocabulary] for photo_words in words]
+    best = torch.stack(
+        [(entities[word_rows] @ photo).max() for word_rows, photo in zip(rows, photos, strict=True) if word_rows]
+    )
     between = (entities @ entities.T).fill_diagonal_(-1)
     return Calibration(
         score_scale=TRUE_PAIR_SCORE / cosine,
@@ -131,18 +139,20 @@ def align(
     photos = [pair.path for pair in pairs] + [image for image, _ in drawn]
     groups = [pair.captions for pair in pairs] + [[description] for _, description in drawn]
     with loading(f"{vision} as a vision backbone"):
-        views = [look_at_photos(encoder, photos)]
-    views += [look_at_photos(encoder, photos, _crop_and_mirror, f"crop {view}") for view in range(augment)]
-    looks = torch.stack(views, dim=1)
+        views = [encode_photo_files(encoder, photos)]
+    views += [encode_photo_files(encoder, photos, _crop_and_mirror, f"crop {view}") for view in range(augment)]
+    tower_outputs = torch.stack(views, dim=1)
     texts = embed_captions(encoder, [text for group in groups for text in group]).float().split(list(map(len, groups)))
-    targets = normalize(torch.stack([own.mean(0) for own in texts]), dim=-1)
+    targets = normalize(torch.stack([vectors.mean(0) for vectors in texts]), dim=-1)
 
     torch.manual_seed(seed)
     fold = torch.cat([fold, torch.full([len(drawn)], -1)])
     subsets = tqdm([fold != left_out for left_out in range(folds + 1)], desc="Fitting heads")
-    *others, head = [fit_head(looks[rows], targets[rows], hidden, epochs) for rows in subsets]
-    held_out = FoldHeads(others).project(looks[: len(pairs), 0], [pair.image for pair in pairs])
-    encoder.finish(head, _calibrate(encoder, pairs, held_out, torch.stack([own[0] for own in texts[: len(pairs)]])))
+    *others, head = [fit_head(tower_outputs[rows], targets[rows], hidden, epochs) for rows in subsets]
+    held_out = FoldHeads(others).project(tower_outputs[: len(pairs), 0], [pair.image for pair in pairs])
+    encoder.finish(
+        head, _calibrate(encoder, pairs, held_out, torch.stack([vectors[0] for vectors in texts[: len(pairs)]]))
+    )
     with saving_into(Path(output)) as draft:
         encoder.save(draft, "")
         FoldHeads(others).save(draft)

@@ -15,6 +15,7 @@ from nes_hf.modeling.storage import digest
 
 
 def cache_folder() -> Path:
+    """Return the cache's folder, which is made if it is missing."""
     folder = Path(os.environ.get("NES_HF_CACHE") or Path(HF_HOME, "nes-hf"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -23,7 +24,7 @@ def cache_folder() -> Path:
 def cached_rows(
     name: str, keys: Sequence[str], compute: Callable[[list[int]], np.ndarray], dtype: type, batch: int, label: str
 ) -> np.ndarray:
-    """One vector for each key. `compute` gets the positions of the keys that the cache `name` lacks."""
+    """Return a vector for each key, asking `compute` for the positions that the cache `name` lacks."""
     path = cache_folder() / f"{name}.sqlite"
     positions: dict[str, list[int]] = {}
     for position, key in enumerate(keys):
@@ -60,7 +61,7 @@ def cached_rows(
 
 
 def cached_file(name: str, make: Callable[[], bytes]) -> Path:
-    """A file in the cache. Several processes may make it at once, so each writes a draft of its own."""
+    """Return a file in the cache, made by `make` if it is missing. Several processes may do so at once."""
     path = cache_folder() / name
     if not path.exists():
         content, draft = make(), path.with_name(f".{path.name}.{os.getpid()}")
@@ -71,5 +72,5 @@ def cached_file(name: str, make: Callable[[], bytes]) -> Path:
 
 
 def photo_file(content: bytes) -> Path:
-    """Lets a photo wait on disk, not in memory."""
+    """Return a file in the cache with these bytes, so that a photo waits on disk and not in memory."""
     return cached_file(f"photos/{digest(content)}", lambda: content)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from nes_hf.modeling.devices import choose_device, choose_dtype
+from nes_hf.modeling.devices import choose_device, diffusion_dtype
 from nes_hf.modeling.encoders import split_revision
 from nes_hf.modeling.errors import NesError, loading, require
 from nes_hf.modeling.storage import digest
@@ -23,6 +23,8 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 class Diffuser:
+    """A diffusers pipeline that draws or inpaints at one size."""
+
     def __init__(
         self,
         name: str,
@@ -36,20 +38,18 @@ class Diffuser:
         inpainting: bool = False,
     ) -> None:
         diffusers, place = require("diffusers", "synthesis"), choose_device(device)
-        if precision == "int8":
-            raise NesError("int8 is for aligned encoders, not for diffusion models.")
-        if precision == "auto":
-            precision = "float32" if place.type == "cpu" else "float16"
+        dtype = diffusion_dtype(place, precision)
         loader = diffusers.AutoPipelineForInpainting if inpainting else diffusers.AutoPipelineForText2Image
         repository, hub = split_revision(name, {})
         with loading(f"the generator {name}"):
-            self.pipeline = loader.from_pretrained(repository, dtype=choose_dtype(place, precision), **hub).to(place)
+            self.pipeline = loader.from_pretrained(repository, dtype=dtype, **hub).to(place)
         self.pipeline.set_progress_bar_config(disable=True)
         self.size, self.seed, self.batch_size = size, seed, batch_size
         self.options: dict[str, Any] = {"height": size, "width": size, "num_inference_steps": steps}
         self.options |= {} if guidance is None else {"guidance_scale": guidance}
 
     def seed_of(self, caption: str) -> int:
+        """Return the seed of a caption's image."""
         return int(digest(self.seed, caption)[:15], 16)
 
     def _draw_batch(self, prompts: Sequence[str], seeds: Sequence[int], **options: Any) -> list[Drawn]:
@@ -60,6 +60,7 @@ class Diffuser:
         return [(image, bool(flag)) for image, flag in zip(result.images, flags or [False] * len(prompts), strict=True)]
 
     def draw(self, prompts: Sequence[str], seeds: Sequence[int], **options: Any) -> list[Drawn]:
+        """Draw an image for each prompt and seed, halving the batch whenever memory runs out."""
         drawn: list[Drawn] = []
         while len(drawn) < len(prompts):
             batch = slice(len(drawn), len(drawn) + self.batch_size)

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def embed_captions(encoder: Encoder, texts: Sequence[str]) -> torch.Tensor:
-    """(texts, width), in float16."""
+    """Return the texts' vectors through the cache, (texts, width) in float16."""
     overlong = 0
 
     def compute(rows: list[int]) -> np.ndarray:
@@ -40,6 +40,7 @@ def embed_captions(encoder: Encoder, texts: Sequence[str]) -> torch.Tensor:
 
 
 def photo_digest(photo: PhotoSource) -> str:
+    """Return a short name for a photo's content."""
     if isinstance(photo, Image.Image):
         return digest(photo.tobytes(), photo.size, photo.mode)
     if isinstance(photo, bytes):
@@ -48,13 +49,13 @@ def photo_digest(photo: PhotoSource) -> str:
         return digest(Path(photo).read_bytes())
 
 
-def look_at_photos(
+def encode_photo_files(
     encoder: Encoder,
     photos: Sequence[PhotoSource],
     change: Callable[[Image.Image, str], Image.Image] | None = None,
     change_name: str = "",
 ) -> torch.Tensor:
-    """The photo tower's output for each photo, after `change`, which gets the photo and a seed of its own."""
+    """Return the photo tower's outputs through the cache. `change` gets each photo and a seed first."""
     keys = [photo_digest(photo) + change_name for photo in photos]
 
     def pixels(row: int) -> torch.Tensor:
@@ -64,7 +65,7 @@ def look_at_photos(
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
 
         def compute(rows: list[int]) -> np.ndarray:
-            return encoder.look(torch.cat(list(pool.map(pixels, rows)))).numpy()
+            return encoder.encode_pixels(torch.cat(list(pool.map(pixels, rows)))).numpy()
 
         name = f"photos-{digest(encoder.photo_tower_id, torch.int8 if encoder.int8 else encoder.dtype)}"
         batch = CPU_PHOTO_BATCH if encoder.device.type == "cpu" else 64

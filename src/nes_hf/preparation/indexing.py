@@ -28,6 +28,7 @@ QUERY_BATCH = 8192
 def build_datastore(
     parts: Parts, captions: Sequence[str], images: Sequence[str | None], terms: TermList, kind: str = "auto"
 ) -> Datastore:
+    """Embed captions, find their entities, and return them as a datastore."""
     keys = embed_captions(parts.retrieval_encoder, captions)
     features = None if parts.retrieval_encoder is parts.encoder else embed_captions(parts.encoder, captions)
     entries = (Entry(caption, terms.find(caption), image) for caption, image in zip(captions, images, strict=True))
@@ -38,14 +39,16 @@ def build_datastore(
 def search_many(
     store: Datastore, queries: torch.Tensor, count: int, exclude: Sequence[Collection[int]] | None = None
 ) -> torch.Tensor:
-    """Rows of the nearest captions, (queries, count), through an approximate index where that is quicker."""
+    """Return the nearest captions' rows, (queries, count), through an approximate index if that is quicker."""
     index = None
     if len(queries) * len(store) > EXACT_PAIRS and len(store) < APPROXIMATE_FROM:
         index = build_index(torch.from_numpy(store.index.reconstruct_n(0, len(store))), "approximate")
     starts = range(0, len(queries), QUERY_BATCH)
     found = [
-        store.search(queries[at : at + QUERY_BATCH], count, exclude and exclude[at : at + QUERY_BATCH], index)[1]
-        for at in tqdm(starts, "Finding neighbours", disable=len(starts) < 3)
+        store.search(
+            queries[start : start + QUERY_BATCH], count, exclude and exclude[start : start + QUERY_BATCH], index
+        )[1]
+        for start in tqdm(starts, "Finding neighbours", disable=len(starts) < 3)
     ]
     return torch.cat(found)
 
@@ -53,7 +56,7 @@ def search_many(
 def cached_neighbours(
     store: Datastore, queries: torch.Tensor, count: int, exclude: Sequence[Collection[int]], name: str
 ) -> torch.Tensor:
-    """`name` stands for the datastore and the exclusions."""
+    """Return `search_many` through the cache, where `name` stands for the datastore and exclusions."""
     key = digest(name, queries.numpy().tobytes(), count)
     path = cached_file(f"neighbours-{key}", lambda: search_many(store, queries, count, exclude).int().numpy().tobytes())
     return torch.from_numpy(np.fromfile(path, np.int32)).view(len(queries), count)
@@ -74,9 +77,11 @@ def index(
     """Save a datastore that any checkpoint with `model`'s encoders can use."""
     check_new_folder(Path(output), "index.faiss", True, [Source.of(captions).name, terms])
     corpus = load_captions(captions).to_dict()
-    own = read_terms(terms) if terms else tag_terms(corpus["caption"], spacy_model) if fresh_terms else TermList({})
+    new_terms = (
+        read_terms(terms) if terms else tag_terms(corpus["caption"], spacy_model) if fresh_terms else TermList({})
+    )
     parts = load_model(model, **loading).parts
-    known = parts.vocabulary.terms | own
+    known = parts.vocabulary.terms | new_terms
     if Path(output, "index.faiss").exists() and not overwrite:
         store = Datastore.load(Path(output))
         parts.check_encoders(store.encoders, str(output), "nes-hf index --overwrite")

@@ -61,6 +61,6 @@ _KINDS = {
 
 
 def draw_non_photos(count: int, seed: int) -> list[tuple[Image.Image, str]]:
-    """Images with a description each."""
+    """Return images that show no scene, each with a description."""
     random, kinds = np.random.default_rng(seed), list(_KINDS.items())
     return [(kinds[n % len(kinds)][1](random), kinds[n % len(kinds)][0]) for n in range(count)]

@@ -9,12 +9,12 @@ from nes_hf.modeling.aligned_encoder import AlignedEncoder
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import PhotoSource
-from nes_hf.preparation.embedding import look_at_photos
+from nes_hf.preparation.embedding import encode_photo_files
 from nes_hf.preparation.folds import FoldHeads
 
 
 class PhotoEmbedder:
-    """With `held_out_heads`, an aligned encoder's folder, each photo goes through a head fitted without it."""
+    """Embeds photos with both encoders, through `held_out_heads` if an aligned one was fitted on them."""
 
     def __init__(self, encoder: Encoder, retrieval_encoder: Encoder, held_out_heads: str | Path | None = None) -> None:
         self.encoder, self.retrieval_encoder = encoder, retrieval_encoder
@@ -24,10 +24,10 @@ class PhotoEmbedder:
             raise NesError(f"The held-out heads in {held_out_heads} belong to another encoder.")
 
     def _embed(self, encoder: Encoder, photos: Sequence[PhotoSource], images: Sequence[str]) -> torch.Tensor:
-        looks = look_at_photos(encoder, photos)
+        tower_outputs = encode_photo_files(encoder, photos)
         if self.folds and encoder.fingerprint == self.fitted:
-            return self.folds.project(looks, images)
-        return encoder.project(looks)
+            return self.folds.project(tower_outputs, images)
+        return encoder.project(tower_outputs)
 
     def __call__(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
         """Features and retrieval queries. `images` are the photos' ids."""

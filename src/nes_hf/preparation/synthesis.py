@@ -19,14 +19,14 @@ from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.parts import encoder_record
-from nes_hf.modeling.photos import load_photo
+from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.storage import digest, folder_digest
 from nes_hf.preparation.cache import photo_file
 from nes_hf.preparation.diffusion import Diffuser
 from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.pictures import PhotoEmbedder
+from nes_hf.preparation.processes import Processes
 from nes_hf.preparation.synthesis_summary import SHOWN, write_summary
-from nes_hf.processes import Processes
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ GENERATOR = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 
 
 def clip_score(images: torch.Tensor, texts: torch.Tensor, scale: float) -> torch.Tensor:
-    """Equation 1, on the encoder's scale. Both (pairs, width) -> (pairs,) in [0, 1]."""
+    """Return equation 1 on the encoder's scale: both (pairs, width) -> (pairs,) in [0, 1]."""
     return (scale * torch.cosine_similarity(images.float(), texts.float(), dim=-1)).clamp(0, 1)
 
 
@@ -49,7 +49,7 @@ def _features(keep_images: bool) -> Any:
     )
 
 
-def _jpeg(photo: Any, side: int | None = None) -> dict[str, Any]:
+def _jpeg(photo: PhotoSource, side: int | None = None) -> dict[str, Any]:
     image, buffer = load_photo(photo, side), io.BytesIO()
     image.thumbnail((side, side) if side else image.size)
     image.save(buffer, "JPEG", quality=75 if side else 95)
@@ -57,7 +57,7 @@ def _jpeg(photo: Any, side: int | None = None) -> dict[str, Any]:
 
 
 def stored_images(folder: str | Path) -> Iterator[tuple[str, str, Path]]:
-    """Caption, image id and image file of each usable row."""
+    """Yield the caption, image id and image file of each usable row."""
     shards = Shards.open(folder, KIND)
     if not shards.settings["keep_images"]:
         raise NesError(f"{folder} holds no images. Synthesize with --keep-images, or pass --text-only.")
@@ -66,7 +66,7 @@ def stored_images(folder: str | Path) -> Iterator[tuple[str, str, Path]]:
             yield row["caption"], row["image_id"] or f"row {row['index']}", photo_file(row["image"]["bytes"])
 
 
-def _own_image(folder: PhotoFolder, caption: Caption) -> tuple[Any, bool]:
+def _own_image(folder: PhotoFolder, caption: Caption) -> tuple[PhotoSource, bool]:
     try:
         if (path := folder.find(caption)) is None:
             raise NesError(f"{caption.file_name or caption.image} is not in {folder.folder}.")
@@ -78,10 +78,10 @@ def _own_image(folder: PhotoFolder, caption: Caption) -> tuple[Any, bool]:
 
 
 def _rows(
-    captions: Sequence[Caption], drawn: Sequence[tuple[Any, bool]], embed: PhotoEmbedder, keep_images: bool
+    captions: Sequence[Caption], drawn: Sequence[tuple[PhotoSource, bool]], embed: PhotoEmbedder, keep_images: bool
 ) -> list[dict[str, Any]]:
-    features, queries = embed([image for image, _ in drawn], [own.image or own.text for own in captions])
-    texts = embed_captions(embed.encoder, [own.text for own in captions])
+    features, queries = embed([image for image, _ in drawn], [caption.image or caption.text for caption in captions])
+    texts = embed_captions(embed.encoder, [caption.text for caption in captions])
     scores = clip_score(features, texts, embed.encoder.calibration.score_scale)
     rows = []
     for number, (caption, (image, blanked)) in enumerate(zip(captions, drawn, strict=True)):
@@ -144,7 +144,7 @@ def synthesize(
         None if folder else Diffuser(generator, batch_size=batch_size, device=device, precision=precision, **drawing)
     )
     settings: dict[str, Any] = {
-        "captions": digest([own[:3] for own in corpus]),
+        "captions": digest([caption[:3] for caption in corpus]),
         "shard_size": shard_size,
         "keep_images": keep_images,
     }
@@ -164,20 +164,20 @@ def synthesize(
     total = sum(len(corpus[number * shard_size : (number + 1) * shard_size]) for number in todo)
     with tqdm(total=total, desc="Images", disable=not processes.is_main, smoothing=0.02) as progress:
         for number in todo:
-            first, drawn = number * shard_size, []
-            own = corpus[first : first + shard_size]
-            seeds = [diffuser.seed_of(caption.text) if diffuser else 0 for caption in own]
-            for at in range(0, len(own), batch_size):
-                batch = own[at : at + batch_size]
+            first, drawn = number * shard_size, list[tuple[PhotoSource, bool]]()
+            shard_captions = corpus[first : first + shard_size]
+            seeds = [diffuser.seed_of(caption.text) if diffuser else 0 for caption in shard_captions]
+            for start in range(0, len(shard_captions), batch_size):
+                batch = shard_captions[start : start + batch_size]
                 if diffuser:
-                    drawn += diffuser.draw([caption.text for caption in batch], seeds[at : at + batch_size])
+                    drawn += diffuser.draw([caption.text for caption in batch], seeds[start : start + batch_size])
                 elif folder:
                     drawn += [_own_image(folder, caption) for caption in batch]
                 progress.update(len(batch))
-            rows = _rows(own, drawn, embed, keep_images)
+            rows = _rows(shard_captions, drawn, embed, keep_images)
             shards.write(
                 number,
-                [row | {"index": first + at, "seed": seeds[at]} for at, row in enumerate(rows)],
+                [row | {"index": first + place, "seed": seeds[place]} for place, row in enumerate(rows)],
                 _features(keep_images),
             )
     processes.wait()

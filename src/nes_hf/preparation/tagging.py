@@ -30,6 +30,7 @@ SYNONYMS = TermList.from_lines(
 
 
 def load_tagger(name: str) -> Any:
+    """Return a spaCy model by its name or path."""
     import spacy
 
     try:
@@ -59,30 +60,32 @@ def _count(captions: Sequence[str], tagger: Any) -> tuple[Counter[str], dict[str
 
 def _choose_terms(words: Counter[str], forms: dict[str, Counter[str]], least: int) -> TermList:
     nouns: Counter[str] = Counter()
-    for lemma, own in forms.items():
+    for lemma, lemma_forms in forms.items():
         if " " not in lemma:
-            nouns.update(own)
+            nouns.update(lemma_forms)
     counts: Counter[str] = Counter()
     named: dict[str, list[str]] = defaultdict(list)
-    for lemma, own in forms.items():
+    for lemma, lemma_forms in forms.items():
         first, _, head = lemma.rpartition(" ")
         if first:  # a compound, if it takes up most uses of one of its words: "hot dog", "fire hydrant"
-            by_head = own.total() / forms[head].total() if nouns[first] > words[first] / 2 else 0
-            if own.total() < 4 * least or max(own.total() / words[first], by_head) < 0.5:
+            by_head = lemma_forms.total() / forms[head].total() if nouns[first] > words[first] / 2 else 0
+            if lemma_forms.total() < 4 * least or max(lemma_forms.total() / words[first], by_head) < 0.5:
                 continue
-            kept = [*own, lemma, *plurals(lemma)]
+            kept = [*lemma_forms, lemma, *plurals(lemma)]
         elif head in NOT_THINGS:
             continue
         else:  # a term list cannot see grammar, so it takes only the forms that are mostly nouns
-            kept = [form for form in dict.fromkeys([*own, lemma, *plurals(lemma)]) if nouns[form] >= words[form] / 2]
+            kept = [
+                form for form in dict.fromkeys([*lemma_forms, lemma, *plurals(lemma)]) if nouns[form] >= words[form] / 2
+            ]
         term = SYNONYMS.lookup(lemma) or lemma
-        counts[term] += sum(own[form] for form in kept)
+        counts[term] += sum(lemma_forms[form] for form in kept)
         named[term] += [*kept, *SYNONYMS.forms.get(term, ())]
     return TermList({term: named[term] for term, count in counts.most_common(MOST_TERMS) if count >= least})
 
 
 def tag_terms(captions: Sequence[str], spacy_model: str = "en_core_web_sm") -> TermList:
-    """The corpus's commonest nouns and compounds, each with its forms."""
+    """Return the corpus's commonest nouns and compounds, each with its forms."""
     sample = list(captions[:: len(captions) // SAMPLE + 1])
     path = cache_folder() / f"terms-{digest(content_digest(spacy_model) or spacy_model, sample)}.json"
     if not path.exists():

@@ -8,18 +8,21 @@ from typing import Any
 from transformers import TrainingArguments
 
 from nes_hf.data.captions import Source
-from nes_hf.modeling.configuration_nes import STRUCTURE, NesConfig
-from nes_hf.modeling.devices import choose_device, choose_dtype
+from nes_hf.data.recipes import read_recipe, with_switches
+from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
+from nes_hf.modeling.devices import choose_device, mixed_precision_flags
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.yaml_files import read_recipe, with_switches
 
 
 def setting(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:
+    """Return a dataclass field that is also a flag."""
     return field(default=default, metadata={"help": help} | ({"choices": choices} if choices else {}))
 
 
 @dataclass
 class NesArguments(TrainingArguments):
+    """The Trainer's arguments, with those of our data, noise and losses."""
+
     model: str | None = setting(None, "A checkpoint to continue from, with its encoders; or `starter`.")
     overwrite: bool = setting(False, "Replace an earlier run in the output folder.")
     precision: str = setting("auto", "Mixed precision.", ("auto", "float32", "bfloat16", "float16"))
@@ -68,7 +71,13 @@ class NesArguments(TrainingArguments):
 
     @property
     def source(self) -> Source:
+        """The training captions."""
         return Source(str(self.captions), self.column, self.encoding, self.split)
+
+    @property
+    def n_gpu(self) -> int:
+        """One GPU at most: more take more processes, not DataParallel."""
+        return min(super().n_gpu, 1)
 
     @property
     def repository(self) -> str:
@@ -89,12 +98,12 @@ class NesArguments(TrainingArguments):
 # The settings that are true or false, for which a recipe's "no" must not count as a text that is not empty.
 SWITCHES = {
     *(setting.name for setting in fields(NesArguments) if setting.type in (bool, bool | None)),
-    *(name for name, kind in NesConfig.__annotations__.items() if kind is bool),
+    *(name for name, kind in SETTING_TYPES.items() if kind is bool),
 }
 
 
 def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """Flags over the recipe. With no recipe: the paper's, or the one for what the flags ask."""
+    """Return the flags over the recipe, which by default is the paper's or the one for what the flags ask."""
     flags = {name: str(value) if isinstance(value, Path) else value for name, value in flags.items()}
     usual = "stage_two" if flags.get("counterfactuals") else "adapt" if flags.get("model") else "paper"
     settings = read_recipe(recipe or usual)
@@ -106,11 +115,11 @@ def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str
 
 
 def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], NesArguments]:
-    """The model's settings, and the run's."""
-    known = {own.name: own for own in fields(NesArguments) if own.init}
+    """Check the settings, and return the model's and the run's apart."""
+    known = {known_field.name: known_field for known_field in fields(NesArguments) if known_field.init}
     for name, value in settings.items():
-        if name not in known and name not in NesConfig.setting_names():
-            near = difflib.get_close_matches(name, [*known, *NesConfig.setting_names()], n=1)
+        if name not in known and name not in SETTING_TYPES:
+            near = difflib.get_close_matches(name, [*known, *SETTING_TYPES], n=1)
             raise NesError(f"Unknown setting {name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
         if name in NesArguments.__annotations__ and value not in known[name].metadata.get("choices", [value]):
             raise NesError(f"Unknown {name} {value!r}. Choose from: {', '.join(known[name].metadata['choices'])}.")
@@ -121,17 +130,11 @@ def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], NesArgumen
 
     run = {name: value for name, value in settings.items() if name in known}
     device = choose_device("cpu" if run.get("use_cpu") else "auto")
-    defaults: dict[str, Any] = {
-        "use_cpu": device.type == "cpu",
-        "report_to": [],
-        "logging_steps": 50,
-        "save_total_limit": 2,
-    }
-    if not run.keys() & {"bf16", "fp16"} and not (device.type == "mps" and run.get("precision", "auto") == "auto"):
-        dtype = str(choose_dtype(device, run.get("precision", "auto")))
-        defaults |= {"bf16": dtype == "torch.bfloat16", "fp16": dtype == "torch.float16"}
-    if "save_steps" in run:
-        del defaults["save_total_limit"]
+    defaults: dict[str, Any] = {"use_cpu": device.type == "cpu", "report_to": [], "logging_steps": 50}
+    if not run.keys() & {"bf16", "fp16"}:
+        defaults |= mixed_precision_flags(device, run.get("precision", "auto"))
+    if "save_steps" not in run:
+        defaults["save_total_limit"] = 2
     if run.get("eval_captions") or run.get("eval_counterfactuals"):
         defaults |= {"eval_strategy": "steps", "eval_steps": 0.1}
     if run.get("patience"):

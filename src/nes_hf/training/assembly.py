@@ -22,7 +22,8 @@ NARROW_POSITIONS = 256
 SHAPE = ("vocab_size", "n_positions", "n_embd", "n_layer", "n_head", "n_inner", "activation_function")
 
 
-def open_decoder(name: str) -> tuple[GPT2LMHeadModel, Any]:
+def open_decoder(name: str) -> tuple[GPT2LMHeadModel, GPT2Tokenizer]:
+    """Return a pretrained GPT-2 and its tokenizer."""
     repository, hub = split_revision(name, {})
     with loading(f"the decoder {name}"):
         if (kind := AutoConfig.from_pretrained(repository, **hub).model_type) != "gpt2":
@@ -30,8 +31,8 @@ def open_decoder(name: str) -> tuple[GPT2LMHeadModel, Any]:
         return GPT2LMHeadModel.from_pretrained(repository, **hub), AutoTokenizer.from_pretrained(repository, **hub)
 
 
-def cut_tokenizer(tokenizer: Any, texts: Sequence[str], size: int) -> tuple[Any, list[int]]:
-    """A tokenizer of about `size` tokens, and their ids in the whole one.
+def cut_tokenizer(tokenizer: GPT2Tokenizer, texts: Sequence[str], size: int) -> tuple[GPT2Tokenizer, list[int]]:
+    """Return a tokenizer of about `size` tokens, and their ids in the whole one.
 
     It keeps every byte, and with each token the merges that build it. So the texts' common words split as before,
     and any other text can still be written.
@@ -77,17 +78,18 @@ def _fit_decoder(
 
 
 def make_vocabulary(terms: TermList, config: NesConfig, encoder: Encoder) -> Vocabulary:
+    """Return the terms with their cached embeddings."""
     return Vocabulary(terms, config.entity_templates, lambda texts: embed_captions(encoder, texts).float())
 
 
 def assemble(
     config: NesConfig,
     encoders: tuple[Encoder, Encoder],
-    decoder: tuple[GPT2LMHeadModel, Any],
+    decoder: tuple[GPT2LMHeadModel, GPT2Tokenizer],
     terms: TermList,
     captions: Sequence[str],
 ) -> NesModel:
-    """A model with no datastore yet. `captions` decide which tokens a cut vocabulary keeps."""
+    """Return an untrained model without a datastore. `captions` decide which tokens a cut vocabulary keeps."""
     base, tokenizer = decoder
     rows = list(range(base.config.vocab_size))
     if config.vocabulary_size:

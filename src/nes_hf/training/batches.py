@@ -14,35 +14,38 @@ from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.entities import Reading, sort_for_training
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.preparation.noise import Noise
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.examples import Examples
-from nes_hf.training.noise import Noise
 
 POOL = 50  # steps whose examples are sorted by length together, so that a batch holds little padding
 
 
 def plan_steps(lengths: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
-    """One pass over the examples as (steps, size) rows. The last step is filled up from the first."""
+    """Return one pass over the examples as (steps, size) rows, the last step filled up from the first."""
     order = np.resize(random.permutation(len(lengths)), -(-len(lengths) // size) * size)
     pools = np.split(order, range(POOL * size, len(order), POOL * size))
     steps = np.concatenate([pool[np.argsort(lengths[pool], kind="stable")] for pool in pools]).reshape(-1, size)
     return steps[random.permutation(len(steps))]
 
 
-def own_slices(arguments: NesArguments) -> list[slice]:
-    """This process's part of a step, one slice for each accumulated batch."""
+def process_slices(arguments: NesArguments) -> list[slice]:
+    """Return this process's part of a step, a slice for each accumulated batch."""
     size, count = arguments.per_device_train_batch_size, arguments.gradient_accumulation_steps
     return [
-        slice(at * size, (at + 1) * size)
-        for at in range(count * arguments.process_index, count * (arguments.process_index + 1))
+        slice(batch * size, (batch + 1) * size)
+        for batch in range(count * arguments.process_index, count * (arguments.process_index + 1))
     ]
 
 
 def step_seed(seed: int, step: int, stream: int = 0) -> int:
+    """Return the seed of one stream of random numbers in one step."""
     return int(np.random.SeedSequence([seed, step, stream]).generate_state(1)[0])
 
 
 class CaptionBatches:
+    """Yields this process's batches from a given step on, without end."""
+
     def __init__(
         self, model: NesModel, arguments: NesArguments, chunks: Callable[[], Iterable[Examples]], noise: Noise
     ) -> None:
@@ -56,7 +59,7 @@ class CaptionBatches:
             for number, examples in enumerate(self.chunks()):
                 random = np.random.default_rng([arguments.seed, epoch, number])
                 draws = random.random((len(examples), config.max_entities), dtype=np.float32)
-                present = np.arange(config.max_entities) < np.array([[len(own)] for own in examples.entities])
+                present = np.arange(config.max_entities) < np.array([[len(names)] for names in examples.entities])
                 draws[~present | (draws < arguments.entity_dropout) | (config.entity_source == "none")] = -1
                 lengths = np.array([len(row) for row in examples.tokens]) + 2 * (draws >= 0).sum(1).clip(min=1)
                 for rows in plan_steps(lengths, arguments.step_size, random):
@@ -65,11 +68,11 @@ class CaptionBatches:
                 raise NesError("No caption is left to train on: all are too long, or their images were filtered.")
 
     def _reading(self, examples: Examples, row: int, features: torch.Tensor, draws: np.ndarray) -> Reading:
-        model, own = self.model, examples.entities[row]
-        neighbours = [at for at in examples.neighbours[row].tolist() if at >= 0]
+        model, entities = self.model, examples.entities[row]
+        neighbours = [neighbour for neighbour in examples.neighbours[row].tolist() if neighbour >= 0]
         sorted_out = neighbours[: model.config.retrieved_captions] if model.suppresses else []
-        kept, rejected = sort_for_training(own, [model.datastore[at] for at in sorted_out])
-        prompt = [kept[at] for at in np.argsort(draws) if draws[at] >= 0]
+        kept, rejected = sort_for_training(entities, [model.datastore[neighbour] for neighbour in sorted_out])
+        prompt = [kept[place] for place in np.argsort(draws) if draws[place] >= 0]
         return Reading(features, neighbours, kept=dict.fromkeys(prompt, 1.0), rejected=dict.fromkeys(rejected, 0.0))
 
     def __call__(self, first_step: int) -> Iterator[dict[str, Any]]:
@@ -79,11 +82,11 @@ class CaptionBatches:
             clean = examples.features[rows].float()
             features = torch.where(examples.noised[rows, None], self.noise(clean, generator), clean)
             tokens = [examples.tokens[row] for row in rows]
-            for own in own_slices(arguments):
+            for part in process_slices(arguments):
                 readings = [
-                    self._reading(examples, *each) for each in zip(rows[own], features[own], draws[own], strict=True)
+                    self._reading(examples, *each) for each in zip(rows[part], features[part], draws[part], strict=True)
                 ]
                 # Processes average their gradients, so each divides by its share of the step's tokens.
                 share = sum(map(len, tokens)) / arguments.world_size
-                labels = pad_tokens(tokens[own], -100)[0]
+                labels = pad_tokens(tokens[part], -100)[0]
                 yield self.model.condition(readings) | {"labels": labels, "num_items_in_batch": share}

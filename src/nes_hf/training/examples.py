@@ -17,15 +17,17 @@ from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.storage import digest
 from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.indexing import cached_neighbours
+from nes_hf.preparation.noise import Noise, fuse
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.images import Images
-from nes_hf.training.noise import Noise, fuse
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Examples:
+    """Captions that are ready to be batched."""
+
     tokens: list[list[int]]
     entities: list[list[str]]
     features: torch.Tensor  # (captions, width)
@@ -37,7 +39,7 @@ class Examples:
 
 
 def sibling_means(vectors: torch.Tensor, images: Sequence[str | None], chosen: np.ndarray) -> torch.Tensor:
-    """For chosen captions, the mean of their image's other captions: like a photo, it knows no wording."""
+    """Replace chosen captions by the mean of their image's others, which like a photo knows no wording."""
     groups: dict[str, list[int]] = defaultdict(list)
     for row, image in enumerate(images):
         if image is not None:
@@ -45,8 +47,8 @@ def sibling_means(vectors: torch.Tensor, images: Sequence[str | None], chosen: n
     means = vectors.clone()
     for rows in groups.values():
         if len(rows) > 1:
-            own = vectors[rows].float()
-            means[rows] = normalize(own.sum(0) - own, dim=-1).to(means.dtype)
+            group = vectors[rows].float()
+            means[rows] = normalize(group.sum(0) - group, dim=-1).to(means.dtype)
     return torch.where(torch.from_numpy(chosen)[:, None], means, vectors)
 
 
@@ -105,8 +107,8 @@ class Preparer:
         if self.images:
             queries[by_image] = self.images.queries[pictured[by_image]].half()
         apart = [
-            image if arguments.exclude_same_image or own else None
-            for image, own in zip(images, by_image.tolist(), strict=True)
+            image if arguments.exclude_same_image or has_photo else None
+            for image, has_photo in zip(images, by_image.tolist(), strict=True)
         ]
         exclude = [
             [text_mark(caption), *([] if image is None else [image_mark(image)])]
@@ -120,7 +122,9 @@ class Preparer:
         """None if no caption can be trained on."""
         model, arguments = self.model, self.arguments
         texts = [tidy(caption) for caption in captions] if arguments.tidy_captions else captions
-        tokens = [row for at in range(0, len(texts), 8192) for row in model.processor.encode(texts[at : at + 8192])]
+        tokens = [
+            row for start in range(0, len(texts), 8192) for row in model.processor.encode(texts[start : start + 8192])
+        ]
         pictured = self.images.rows_of(captions, images) if self.images else torch.full([len(captions)], -1)
         if not (rows := self._trainable(tokens, pictured)):
             return None
@@ -130,8 +134,8 @@ class Preparer:
         if self.images:
             pictured = pictured.where(self.images.usable[pictured], -1)
             fused = (pictured >= 0) & (arguments.fusion != "text")
-            own, scores = self.images.features[pictured[fused]], self.images.scores[pictured[fused]]
-            features[fused] = fuse(own, features[fused], scores, arguments.fusion, arguments.fusion_weight).half()
+            pictures, scores = self.images.features[pictured[fused]], self.images.scores[pictured[fused]]
+            features[fused] = fuse(pictures, features[fused], scores, arguments.fusion, arguments.fusion_weight).half()
         entities = [model.vocabulary.terms.find(caption) for caption in captions]
         neighbours = self._neighbours(captions, images, pictured)
         return Examples([tokens[row] for row in rows], entities, features, ~fused, neighbours)

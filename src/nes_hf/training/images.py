@@ -17,6 +17,8 @@ from nes_hf.training.arguments import NesArguments
 
 @dataclass
 class Images:
+    """The embeddings and scores of the images that captions have."""
+
     captions: list[str]
     image_ids: list[str | None]
     features: torch.Tensor
@@ -30,7 +32,7 @@ class Images:
             self._rows[caption, image] = self._rows[caption, None] = row
 
     def rows_of(self, captions: Sequence[str], images: Sequence[str | None]) -> torch.Tensor:
-        """Each caption's row here, or -1."""
+        """Return each caption's row here, or -1."""
         keys = zip(captions, images, strict=True)
         return torch.tensor([self._rows.get(key, self._rows.get((key[0], None), -1)) for key in keys])
 
@@ -40,7 +42,9 @@ def _synthetic(folder: Path, parts: Parts, threshold: float) -> Images:
     parts.check_encoders(shards.settings["encoders"], f"The folder {folder}", "nes-hf synthesize")
     table = shards.read(["caption", "image_id", "features", "query", "clip_score", "blanked"])
     features, queries = (
-        torch.from_numpy(np.concatenate([own.flatten().to_numpy() for own in table[name].chunks])).view(len(table), -1)
+        torch.from_numpy(np.concatenate([chunk.flatten().to_numpy() for chunk in table[name].chunks])).view(
+            len(table), -1
+        )
         for name in ("features", "query")
     )
     scores, blanked = torch.tensor(table["clip_score"].to_pylist()), torch.tensor(table["blanked"].to_pylist())
@@ -58,6 +62,7 @@ def _photos(arguments: NesArguments, parts: Parts) -> Images:
 
 
 def load_images(arguments: NesArguments, parts: Parts) -> Images | None:
+    """Return the photos or synthetic images that the arguments name, or None."""
     if arguments.images:
         return _photos(arguments, parts)
     if arguments.synthetic or Path(str(arguments.captions), MANIFEST).is_file():

@@ -5,21 +5,18 @@
 
 import torch
 
-
-def token_log_probs(log_probs: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
-    """log_probs (rows, length, vocabulary), ids (rows, length) -> (rows, length)."""
-    return log_probs.gather(-1, ids[..., None]).squeeze(-1)
+from nes_hf.captioners.base import token_log_probs
 
 
 def nll_loss(log_probs: torch.Tensor, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """Equation 3, over the tokens where mask (rows, length) is set."""
+    """Return equation 3, over the tokens where mask (rows, length) is set."""
     return -token_log_probs(log_probs, ids)[mask].sum()
 
 
 def anywhere(
     log_probs: torch.Tensor, mask: torch.Tensor, phrase: torch.Tensor, phrase_mask: torch.Tensor
 ) -> torch.Tensor:
-    """The log-probability of each phrase token, averaged over the places of the counterfactual caption, and summed.
+    """Return the sum over phrase tokens of their mean log-probability at the counterfactual caption's places.
 
     log_probs (phrases, places, vocabulary), mask (phrases, places), phrase and phrase_mask (phrases, tokens).
     """
@@ -36,7 +33,7 @@ def te_loss(
     phrase: torch.Tensor,
     phrase_mask: torch.Tensor,
 ) -> torch.Tensor:
-    """Equation 5.
+    """Return equation 5, the loss on the total effect.
 
     factual (phrases, length): the log-probability of each token of the phrase's caption, given the photo.
     starts (phrases,): where the phrase begins in it. masked: log_probs of the counterfactual caption given the
@@ -49,10 +46,10 @@ def te_loss(
 def nde_loss(
     unmasked: torch.Tensor, masked: torch.Tensor, mask: torch.Tensor, phrase: torch.Tensor, phrase_mask: torch.Tensor
 ) -> torch.Tensor:
-    """Equation 6. Both log_probs follow the counterfactual caption: one given the photo, one the masked photo."""
+    """Return equation 6. Both log_probs follow the counterfactual caption: given the photo, and given it masked."""
     return anywhere(masked, mask, phrase, phrase_mask) - anywhere(unmasked, mask, phrase, phrase_mask)
 
 
 def mix(nll: torch.Tensor, regulariser: torch.Tensor, alpha: float) -> torch.Tensor:
-    """Equation 4."""
+    """Return equation 4, the weighted sum of the likelihood and a regulariser."""
     return alpha * nll + (1 - alpha) * regulariser

@@ -11,7 +11,7 @@ from nes_hf.hub.publishing import uploading
 from nes_hf.modeling.errors import loading
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.privacy import open_repository
-from nes_hf.processes import Processes
+from nes_hf.preparation.processes import Processes
 from nes_hf.training.arguments import NesArguments, merge_settings, split_settings
 from nes_hf.training.run_folder import PATHS, STATE_FILE, RunFolder
 from nes_hf.training.stage_one import stage_one

@@ -4,20 +4,20 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from transformers import set_seed
 
-from nes_hf.data.captions import load_captions
+from nes_hf.data.captions import Caption, load_captions
 from nes_hf.data.pairs import Pair, read_pairs
 from nes_hf.data.term_files import read_terms
-from nes_hf.evaluation.caption_metrics import cider
-from nes_hf.evaluation.tokenizer import tokenize
+from nes_hf.evaluation.benchmark import Benchmark, Item
+from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.hub.loading import load_model, open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import image_mark
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.indexing import build_datastore
@@ -45,9 +45,7 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
             new = _new_terms(arguments, captions) if arguments.terms or arguments.fresh_terms else TermList({})
             model.parts.vocabulary = make_vocabulary(model.vocabulary.terms | new, model.config, model.parts.encoder)
         return model
-    config = NesConfig()
-    config.update(settings)
-    config.check()
+    config = NesConfig.from_settings(**settings)
     encoders = open_encoders(config.encoder, config.retrieval_encoder, arguments.device, precision)
     decoder, terms = open_decoder(config.decoder), _new_terms(arguments, captions)
     set_seed(arguments.seed)
@@ -56,30 +54,31 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
 
 
 def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments) -> Validation:
+    """Return a function that gives the model's current loss and CIDEr on these photos."""
     images = [pair.image for pair in pairs]
     embed = PhotoEmbedder(model.parts.encoder, model.parts.retrieval_encoder)
     readings = model.read(*embed([pair.path for pair in pairs], images), [[image_mark(image)] for image in images])
-    references = [[tokenize(text) for text in pair.captions] for pair in pairs]
+    benchmark = Benchmark([Item(Caption("", pair.image), pair.captions) for pair in pairs], OBJECTS, False)
 
     def validate() -> dict[str, float]:
         said, loss, tokens, size = [], 0.0, 0, arguments.per_device_eval_batch_size
-        for at in range(0, len(pairs), size):
-            said += [tokenize(own[0].caption) for own in model.describe(readings[at : at + size])]
+        for start in range(0, len(pairs), size):
+            said += [best.caption for best, *_ in model.describe(readings[start : start + size])]
             first = [
                 tidy(pair.captions[0]) if arguments.tidy_captions else pair.captions[0]
-                for pair in pairs[at : at + size]
+                for pair in pairs[start : start + size]
             ]
             labels = pad_tokens(model.processor.encode(first), -100)[0][:, : arguments.max_caption_tokens]
-            inputs = model.condition(readings[at : at + size])
+            inputs = model.condition(readings[start : start + size])
             loss += float(model(labels=labels.to(model.device), num_items_in_batch=1, **inputs).loss)
             tokens += int((labels >= 0).sum())
-        return {"loss": loss / tokens, "cider": 100 * float(torch.tensor(cider(said, references)).mean())}
+        return {"loss": loss / tokens, "cider": tally_captions(said, benchmark).scores()["cider"]}
 
     return validate
 
 
 def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
-    """Everything that can be refused is, before the first embedding is computed."""
+    """Prepare the captions and return their trainer. What can be refused is, before anything is embedded."""
     if arguments.streaming and arguments.max_steps < 1:
         raise NesError("A stream has no known length, so --streaming needs --max-steps.")
     if bool(arguments.eval_captions) != bool(arguments.eval_images):
@@ -107,7 +106,9 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
     def chunks() -> Iterator[Examples]:
         if not arguments.streaming:
             return filter(None, [whole])
-        return filter(None, (prepare(own["caption"], own["image_id"]) for own in corpus.iter(arguments.stream_chunk)))
+        return filter(
+            None, (prepare(chunk["caption"], chunk["image_id"]) for chunk in corpus.iter(arguments.stream_chunk))
+        )
 
     steps_per_epoch = math.ceil(len(whole or ()) / arguments.step_size)
     if arguments.max_steps < 1:

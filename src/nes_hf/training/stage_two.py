@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from transformers import set_seed
 
-from nes_hf.counterfactual.captioners import Captioner, load_captioner
+from nes_hf.captioners.base import Captioner, token_log_probs
+from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.cases import Case, load_cases
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
 from nes_hf.training.arguments import NesArguments
-from nes_hf.training.batches import own_slices, plan_steps
-from nes_hf.training.losses import mix, nde_loss, nll_loss, te_loss, token_log_probs
+from nes_hf.training.batches import plan_steps, process_slices
+from nes_hf.training.losses import mix, nde_loss, nll_loss, te_loss
 from nes_hf.training.trainer import NesTrainer
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ LABELS_FOLLOW = "Objects:"  # ObjL's list comes after this, so that the model do
 
 
 class Regularised(torch.nn.Module):
-    """All passes of a step in one `forward`, which is what mixed precision and several processes wrap."""
+    """A captioner with all passes of a step in one `forward`, for mixed precision and DDP to wrap."""
 
     def __init__(self, captioner: Captioner, loss: str, alpha: float) -> None:
         super().__init__()
@@ -38,23 +39,25 @@ class Regularised(torch.nn.Module):
 
     def _effect(self, cases: Sequence[Case], factual: torch.Tensor) -> torch.Tensor:
         owners, changes = zip(
-            *((row, own) for row, case in enumerate(cases) for own in case.interventions), strict=True
+            *((row, change) for row, case in enumerate(cases) for change in case.interventions), strict=True
         )
-        phrase = self._pad([cases[row].tokens[own.span] for row, own in zip(owners, changes, strict=True)])
-        said = [own.counterfactual for own in changes]
-        masked, mask = self.captioner.log_probs([own.masked for own in changes], said), self._pad(said)[1]
+        phrase = self._pad([cases[row].tokens[change.span] for row, change in zip(owners, changes, strict=True)])
+        said = [change.counterfactual for change in changes]
+        masked, mask = self.captioner.log_probs([change.masked for change in changes], said), self._pad(said)[1]
         if self.loss == "nde":
-            return nde_loss(self.captioner.log_probs([cases[row].sight for row in owners], said), masked, mask, *phrase)
-        starts = torch.tensor([own.span.start for own in changes], device=mask.device)
+            return nde_loss(
+                self.captioner.log_probs([cases[row].encoding for row in owners], said), masked, mask, *phrase
+            )
+        starts = torch.tensor([change.span.start for change in changes], device=mask.device)
         return te_loss(factual[list(owners)], starts, masked, mask, *phrase)
 
     def _object_labels(self, cases: Sequence[Case]) -> torch.Tensor:
         """ObjL: the likelihood of the list of the caption's objects, given the photo."""
-        lists = [", ".join(sorted(own.phrase.lower() for own in case.interventions)) for case in cases]
+        lists = [", ".join(sorted(change.phrase.lower() for change in case.interventions)) for case in cases]
         tokens = [self.captioner.tokenize(f"{LABELS_FOLLOW} {labels}")[0] for labels in lists]
         ids, mask = self._pad(tokens)
         mask[:, : len(self.captioner.tokenize(LABELS_FOLLOW)[1])] = False
-        return nll_loss(self.captioner.log_probs([case.sight for case in cases], tokens), ids, mask)
+        return nll_loss(self.captioner.log_probs([case.encoding for case in cases], tokens), ids, mask)
 
     def _masked_objects(self, cases: Sequence[Case]) -> torch.Tensor:
         """ObjMLM: the likelihood of the object phrases, when all their tokens are hidden from the context."""
@@ -67,15 +70,15 @@ class Regularised(torch.nn.Module):
         ids, mask = self._pad([case.tokens for case in cases])
         hidden = torch.zeros_like(mask)
         for row, case in enumerate(cases):
-            for own in case.interventions:
-                hidden[row, own.span] = True
+            for change in case.interventions:
+                hidden[row, change.span] = True
         context = ids.masked_fill(hidden, blank).tolist()
-        return nll_loss(self.captioner.log_probs([case.sight for case in cases], context), ids, hidden)
+        return nll_loss(self.captioner.log_probs([case.encoding for case in cases], context), ids, hidden)
 
     def forward(self, cases: Sequence[Case], tokens_in_step: float) -> dict[str, torch.Tensor]:
-        """Both terms are divided by the same count, so alpha weighs the paper's sums."""
+        """Return the loss and its terms, each divided by one count so that alpha weighs the paper's sums."""
         ids, mask = self._pad([case.tokens for case in cases])
-        log_probs = self.captioner.log_probs([case.sight for case in cases], [case.tokens for case in cases])
+        log_probs = self.captioner.log_probs([case.encoding for case in cases], [case.tokens for case in cases])
         nll = nll_loss(log_probs, ids, mask) / tokens_in_step
         if self.alpha == 1:
             return {"loss": nll, "nll_loss": nll}
@@ -87,9 +90,11 @@ class Regularised(torch.nn.Module):
         return {"loss": mix(nll, regulariser, self.alpha), "nll_loss": nll, f"{self.loss}_loss": regulariser}
 
     def save_pretrained(self, folder: Path) -> None:
+        """Save the captioner."""
         self.captioner.save_pretrained(folder)
 
     def gradient_checkpointing_enable(self, **options: Any) -> None:
+        """Switch on the captioner's gradient checkpointing."""
         self.captioner.model.gradient_checkpointing_enable(**options)
 
 
@@ -101,6 +106,7 @@ def _cases(captioner: Captioner, folder: str, arguments: NesArguments) -> list[C
 
 
 def stage_two(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
+    """Encode the counterfactuals and return their trainer."""
     if not arguments.model:
         raise NesError("Stage two continues from a trained captioner: give --model.")
     if arguments.patience and not arguments.eval_counterfactuals:
@@ -124,12 +130,12 @@ def stage_two(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
         epochs = (plan_steps(lengths, arguments.step_size, np.random.default_rng([arguments.seed, n])) for n in count())
         for rows in islice((rows for steps in epochs for rows in steps), first_step, None):
             share = float(lengths[rows].sum()) / arguments.world_size
-            for own in own_slices(arguments):
-                yield {"cases": [cases[row] for row in rows[own]], "tokens_in_step": share}
+            for part in process_slices(arguments):
+                yield {"cases": [cases[row] for row in rows[part]], "tokens_in_step": share}
 
     def validate() -> dict[str, float]:
         tokens, size = sum(len(case.tokens) for case in held_out), arguments.per_device_eval_batch_size
-        terms = [model(held_out[at : at + size], tokens) for at in range(0, len(held_out), size)]
-        return {name: sum(float(own[name]) for own in terms) for name in terms[0]}
+        terms = [model(held_out[start : start + size], tokens) for start in range(0, len(held_out), size)]
+        return {name: sum(float(batch[name]) for batch in terms) for name in terms[0]}
 
     return NesTrainer(model, arguments, batches, validate if held_out else None, steps_per_epoch=steps_per_epoch)

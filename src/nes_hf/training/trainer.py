@@ -44,7 +44,7 @@ class _Stream(IterableDataset):
 class _Reseed(TrainerCallback):
     """Dropout follows from the step too."""
 
-    def on_step_begin(self, args: NesArguments, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_begin(self, args: NesArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         torch.manual_seed(step_seed(args.seed, state.global_step, 1 + args.process_index))
 
 
@@ -109,19 +109,18 @@ class NesTrainer(Trainer):
     ) -> None:
         stopping = [EarlyStoppingCallback(args.patience)] if args.patience else []
         self.step_folders = StepFolders(Path(args.output_dir))
-        own: list[TrainerCallback] = [_Reseed(), _KeepLastSteps(self.step_folders, args.save_total_limit)]
-        own += [_CountEpochs(steps_per_epoch)] if steps_per_epoch else []
+        ours: list[TrainerCallback] = [_Reseed(), _KeepLastSteps(self.step_folders, args.save_total_limit)]
+        ours += [_CountEpochs(steps_per_epoch)] if steps_per_epoch else []
         args = copy.copy(args)
         # The Trainer's own upload would publish the whole folder, with its arguments and their token in a pickle.
         args.push_to_hub, args.save_total_limit = False, None
-        args._n_gpu = min(args.n_gpu, 1)  # more GPUs take more processes, not DataParallel
         args.restore_callback_states_from_checkpoint = True
         super().__init__(
             model,
             args,
             train_dataset=_Stream(lambda: batches(self.state.global_step)),
             eval_dataset=[] if validate else None,
-            callbacks=[*own, *stopping, *(callbacks or [])],
+            callbacks=[*ours, *stopping, *(callbacks or [])],
         )
         self.validate = validate
         self._sums: dict[str, torch.Tensor] = {}
@@ -138,19 +137,23 @@ class NesTrainer(Trainer):
         return upload_run(self.args, commit_message=commit_message, **commit) if self.args.is_main_process else None
 
     def get_train_dataloader(self) -> DataLoader:
+        """Return the batches as they come."""
         return DataLoader(self.train_dataset, batch_size=None, collate_fn=lambda batch: batch)
 
     def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """Run one batch forward and backward."""
         # On captions' lengths, the CPU's fused attention has a backward pass several times slower than the plain one.
         with sdpa_kernel(SDPBackend.MATH) if self.args.device.type == "cpu" else nullcontext():
             return super().training_step(*args, **kwargs)
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        """Return 0, since the batches have no main input to count by."""
         return 0
 
     def compute_loss(
         self, model: torch.nn.Module, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any
     ) -> Any:
+        """Return the model's loss, and note its terms for the log."""
         outputs = model(**inputs)
         for name, value in outputs.items():
             if name.endswith(("_loss", "_share")):
@@ -160,6 +163,7 @@ class NesTrainer(Trainer):
         return (outputs["loss"], outputs) if return_outputs else outputs["loss"]
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        """Log, with the mean of each term since the last time."""
         if "loss" in logs or "train_loss" in logs:
             for name, total in self._sums.items():
                 logs[name] = float(self.accelerator.reduce(total, "mean")) / self._counts[name]
@@ -167,14 +171,16 @@ class NesTrainer(Trainer):
         super().log(logs, *args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        """Run the validation, and return its figures."""
         self.model.eval()
         with torch.no_grad():
             metrics = {f"eval_{name}": value for name, value in (self.validate() if self.validate else {}).items()}
         self.log(metrics)
-        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.control: TrainerControl = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Save the whole model or, for a `checkpoint-N`, only the weights that train."""
         folder = Path(output_dir or self.args.output_dir)
         if not self.args.should_save:
             return

@@ -66,17 +66,17 @@ class Output(ABC):
         """Return a row as `read` gives it back if nobody edits it."""
         return row
 
-    @abstractmethod
     def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
         """Return the rows by key: all of them, or those of these photos if there is no list of all."""
+        return {}
 
     @abstractmethod
     def add(self, rows: Sequence[Row]) -> None:
         """Write further rows, and change none that is there."""
 
-    @abstractmethod
     def remove(self, keys: Collection[str]) -> None:
         """Take these photos' rows out, and change no other."""
+        raise NotImplementedError
 
     def repair(self, written: Sequence[Row]) -> None:  # noqa: B027  (most formats are never left half written)
         """Finish a row that a killed run cut short. `written` are the rows that it meant to write."""

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from nes_hf.data.destinations import set_aside
@@ -77,14 +77,7 @@ class Metadata(JsonLines):
 class Terminal(Output):
     """Standard output, which keeps nothing. Everything outside ASCII is escaped, control codes included."""
 
-    def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
-        """Return no rows."""
-        return {}
-
     def add(self, rows: Sequence[Row]) -> None:
         """Print the rows."""
         sys.stdout.write("".join(json.dumps(row) + "\n" for row in rows))
         sys.stdout.flush()
-
-    def remove(self, keys: Collection[str]) -> None:
-        """Do nothing, since it holds no rows."""

@@ -23,7 +23,8 @@ class CaptionMetric(evaluate.Metric, ABC):
 
     @staticmethod
     def tokens(predictions: list[str], references: list[list[str]]) -> tuple[list[Tokens], list[list[Tokens]]]:
-        return list(map(tokenize, predictions)), [list(map(tokenize, own)) for own in references]
+        """Return the predictions and references as the scorers' tokens."""
+        return list(map(tokenize, predictions)), [list(map(tokenize, group)) for group in references]
 
     @abstractmethod
     def _compute(self, predictions: list[str], references: list[list[str]]) -> dict[str, float]: ...

@@ -1,3 +1,5 @@
+"""The `evaluate` module `bleu`."""
+
 from nes_hf.evaluation.caption_metrics import bleu, bleu_counts
 from nes_hf.evaluation.modules.base import CaptionMetric
 

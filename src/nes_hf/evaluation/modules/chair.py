@@ -1,3 +1,5 @@
+"""The `evaluate` module `chair`."""
+
 from nes_hf.evaluation.chair import add_chair, object_list, true_objects
 from nes_hf.evaluation.modules.base import CaptionMetric
 from nes_hf.evaluation.tally import Tally

@@ -1,3 +1,5 @@
+"""The `evaluate` module `cider`."""
+
 from nes_hf.evaluation.caption_metrics import cider
 from nes_hf.evaluation.modules.base import CaptionMetric
 

@@ -1,3 +1,5 @@
+"""The `evaluate` module `clip_score`."""
+
 from nes_hf.evaluation.clip_score import clip_scores
 from nes_hf.evaluation.modules.base import CaptionMetric
 

@@ -1,3 +1,5 @@
+"""The `evaluate` module `meteor`."""
+
 from nes_hf.evaluation.java_metrics import java_metric
 from nes_hf.evaluation.modules.base import CaptionMetric
 

@@ -1,3 +1,5 @@
+"""The `evaluate` module `rouge_l`."""
+
 from nes_hf.evaluation.caption_metrics import rouge_l
 from nes_hf.evaluation.modules.base import CaptionMetric
 

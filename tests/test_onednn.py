@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from nes_hf.modeling.products import OneDnnProducts
+from nes_hf.modeling.onednn import OneDnnMatmul
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 
@@ -26,7 +26,7 @@ def test_rerouted_products_equal_the_plain_ones(seed, rerouted):
         weight.data.normal_()
     rows = torch.randn(draw.randint(4, 9), 5, inner)[:, -draw.randint(1, 5) :]
     rows = rows.contiguous() if isinstance(layer, Conv1D) else rows  # as Conv1D itself requires
-    with torch.no_grad(), OneDnnProducts():
+    with torch.no_grad(), OneDnnMatmul():
         quick = layer(rows)
     assert len(rerouted) == 1
     torch.testing.assert_close(quick, layer(rows), atol=1e-4, rtol=1e-5)
@@ -34,7 +34,7 @@ def test_rerouted_products_equal_the_plain_ones(seed, rerouted):
 
 def test_gradients_and_autocast_keep_the_plain_products(rerouted):
     layer, rows = torch.nn.Linear(8, 8), torch.randn(16, 8)
-    with OneDnnProducts():
+    with OneDnnMatmul():
         layer(rows).sum().backward()
         with torch.no_grad(), torch.autocast("cpu"):
             assert layer(rows).dtype == torch.bfloat16

@@ -15,19 +15,21 @@ def _square_root(vectors: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Noise:
+    """Gaussian noise on unit vectors."""
+
     deviation: float
     shape: torch.Tensor | None = None  # (width, width); None is the same in every direction
     offset: torch.Tensor | float = 0.0
 
     @classmethod
     def like_corpus(cls, deviation: float, texts: torch.Tensor) -> "Noise":
-        """As much noise in all, but along the directions in which captions differ, as an encoder's errors are."""
+        """Return as much noise in all, but along the directions in which the captions differ."""
         shape = _square_root(texts[:: len(texts) // 20_000 + 1])
         return cls(deviation, shape * len(shape) ** 0.5 / shape.norm().clamp(min=1e-6))
 
     @classmethod
     def from_pairs(cls, scale: float, images: torch.Tensor, texts: torch.Tensor) -> "Noise":
-        """The offset and spread of images around their captions."""
+        """Return noise with the offset and spread of images around their captions."""
         gaps = images.float() - texts.float()
         return cls(scale, _square_root(gaps), gaps.mean(0))
 
@@ -38,7 +40,7 @@ class Noise:
 
 
 def fuse(images: torch.Tensor, texts: torch.Tensor, scores: torch.Tensor, strategy: str, weight: float) -> torch.Tensor:
-    """Table 7: a weighted mean of each image and its caption, at unit length."""
+    """Return Table 7's weighted mean of each image and its caption, at unit length."""
     ones = torch.ones_like(scores)
     shares = {"forward": scores, "reverse": 1 - scores, "fixed": weight * ones, "image": ones, "text": 0 * ones}
     return normalize(texts.float().lerp(images.float(), shares[strategy][:, None]), dim=-1)

@@ -1,66 +1,38 @@
 """A plan of training runs, sweeps and tables, carried out so that a rerun does only what is missing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from pathlib import Path
-from string import Template
 from typing import Any
 
 import numpy as np
 
-from nes_hf.counterfactual.attribution import add_attribution
+from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.building import build_counterfactuals
-from nes_hf.counterfactual.captioners import load_captioner
 from nes_hf.data.captions import Source
 from nes_hf.data.destinations import check_writable
 from nes_hf.data.digests import changed_inputs, input_digests
+from nes_hf.data.recipes import with_switches
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
-from nes_hf.evaluation.masked import tally_masked
+from nes_hf.evaluation.masked import add_attribution, tally_masked
 from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally
+from nes_hf.experiments.plans import read_plan
 from nes_hf.hub.loading import identity_of, store_settings
-from nes_hf.modeling.errors import NesError, loading, require
+from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.storage import MANIFEST, digest, name_beside, read_json, replacing, write_json
 from nes_hf.preparation.indexing import index
 from nes_hf.preparation.synthesis import synthesize
 from nes_hf.training.run import train
-from nes_hf.yaml_files import find_recipe, read_yaml, with_switches
 
-MAKERS: dict[str, Any] = {
-    "runs": None,
+MAKERS: dict[str, Callable[..., object]] = {
+    "runs": train,
     "datastores": index,
     "synthetic": synthesize,
     "counterfactuals": build_counterfactuals,
 }
-SECTIONS = ("variables", "defaults", *MAKERS, "benchmarks", "sweeps", "tables", "plots")
-SWITCHES = ("overwrite", "fresh_terms", "keep_images", "text_only", "store", "verify", "do_sample", "by_character")
-
-
-def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
-    """`${name}` stands for a variable; a value that is only that takes the variable's type."""
-    path = find_recipe(name)
-    with loading(f"the plan {path}"):
-        plan = read_yaml(path.read_text("utf-8-sig"))
-        if unknown := plan.keys() - SECTIONS:
-            raise NesError(f"{path} has the unknown section {min(unknown)!r}. A plan has: {', '.join(SECTIONS)}.")
-    values = plan.get("variables", {}) | variables
-
-    def fill(value: Any) -> Any:
-        if isinstance(value, dict):
-            filled = {key: fill(item) for key, item in value.items()}
-            return with_switches(filled, [key for key in SWITCHES if str(filled.get(key))[0] not in "{@"])
-        if isinstance(value, list):
-            return list(map(fill, value))
-        if not isinstance(value, str):
-            return value
-        names = Template(value).get_identifiers()
-        if missing := [own for own in names if own not in values]:
-            raise NesError(f"The plan needs a value: --set {missing[0]}=...")
-        return values[names[0]] if names and value == f"${{{names[0]}}}" else Template(value).safe_substitute(values)
-
-    return {section: fill(plan.get(section) or {}) for section in SECTIONS}
 
 
 def _digests(options: dict[str, Any]) -> dict[str, str]:
@@ -75,7 +47,7 @@ def _digests(options: dict[str, Any]) -> dict[str, str]:
 
 
 class Experiment:
-    """In a plan, `@name` is the folder of the run, datastore or dataset of that name, made when first needed."""
+    """Carries out a plan, in which `@name` is the folder of a run, datastore or dataset of that name."""
 
     def __init__(self, plan: dict[str, Any], output: Path) -> None:
         check_writable(output)
@@ -88,7 +60,9 @@ class Experiment:
         return self.plan[section][name]
 
     def _resolved(self, options: dict[str, Any]) -> dict[str, Any]:
-        return {key: str(self.make(at[1:])) if str(at).startswith("@") else at for key, at in options.items()}
+        return {
+            key: str(self.make(value[1:])) if str(value).startswith("@") else value for key, value in options.items()
+        }
 
     def _benchmark(self, name: str) -> dict[str, Any]:
         return with_switches(self._resolved(self._entry("benchmarks", name)), ("attribution", "gender"))
@@ -102,7 +76,8 @@ class Experiment:
         write_json(note, inputs)
 
     def make(self, name: str) -> Path:
-        section = next((own for own in MAKERS if name in self.plan[own]), "runs")
+        """Return the folder of a run, datastore or dataset, which is made if it is missing."""
+        section = next((kind for kind in MAKERS if name in self.plan[kind]), "runs")
         folder = self.output / section / name
         if name not in self._made:
             defaults = self.plan["defaults"] if section == "runs" else {}
@@ -118,7 +93,7 @@ class Experiment:
         return folder
 
     def measure(self, benchmark_name: str, row: dict[str, Any]) -> tuple[Tally, dict[str, Any]]:
-        """A row is a `model`, and optionally `settings`, a `datastore` and `options` such as `verify`."""
+        """Score a row, which is a `model` with any `settings`, `datastore` and `options`, on a benchmark."""
         spec, row = self._benchmark(benchmark_name), self._resolved(row)
         model, options = row.pop("model"), row.pop("options", {})
         config = Path(model, "config.json")
@@ -145,12 +120,12 @@ class Experiment:
         )
         if not path.exists():
             predictions = predict(load_captioner(model, **row), benchmark, spec["images"], **options)
-            ids = benchmark.coco_results([own["caption"] for own in predictions])
+            ids = benchmark.coco_results([prediction["caption"] for prediction in predictions])
             write_json(path, [first | rest for first, rest in zip(ids, predictions, strict=True)])
         predictions = read_json(path)
-        tally = tally_captions([own["caption"] for own in predictions], benchmark)
+        tally = tally_captions([prediction["caption"] for prediction in predictions], benchmark)
         scores = score_predictions(predictions, benchmark, spec.get("java", ()), tally)
-        return tally, scores | (entity_summary(predictions) if "entities" in predictions[0] else {}) | {
+        return tally, scores | (entity_summary(predictions) if "suppressed_share" in predictions[0] else {}) | {
             "predictions": path.name
         }
 
@@ -168,18 +143,19 @@ class Experiment:
         tallies: dict[str, Tally] = {label: Tally() for label in rows}
         scores: dict[str, dict[str, Any]] = {label: {} for label in rows}
         for (label, row), benchmark in product(rows.items(), benchmarks):
-            tally, own = self.measure(benchmark, row)
+            tally, figures = self.measure(benchmark, row)
             tallies[label].metrics |= tally.metrics
-            scores[label] |= own
+            scores[label] |= figures
         return self._write(name, tallies, scores), scores
 
     def table(self, name: str) -> str:
+        """Write a table of the plan, and return its Markdown."""
         spec = self._entry("tables", name)
         rows = {str(label): row if isinstance(row, dict) else {"model": row} for label, row in spec["rows"].items()}
         return self._compare(name, spec["benchmarks"], rows)[0]
 
     def sweep(self, name: str) -> str:
-        """Every combination of a `grid` of settings. With `store`, the best by CIDEr goes into the checkpoint."""
+        """Score every combination of a `grid`, and with `store` put the best by CIDEr into the checkpoint."""
         spec, note = self._entry("sweeps", name), self.output / f"{name}.best.json"
         inputs = digest([_digests(self._benchmark(benchmark)) for benchmark in spec["benchmarks"]])
         earlier = read_json(note) if spec.get("store") and note.exists() else {}
@@ -187,8 +163,11 @@ class Experiment:
             return (self.output / f"{name}.md").read_text(encoding="utf-8")
         grid = [dict(zip(spec["grid"], values, strict=True)) for values in product(*spec["grid"].values())]
         rows = {
-            ", ".join(f"{key}={at}" for key, at in own.items()): {"model": spec["model"], "settings": own}
-            for own in grid
+            ", ".join(f"{key}={value}" for key, value in settings.items()): {
+                "model": spec["model"],
+                "settings": settings,
+            }
+            for settings in grid
         }
         text, scores = self._compare(name, spec["benchmarks"], rows)
         best = rows[max(scores, key=lambda label: scores[label]["cider"])]["settings"]
@@ -198,7 +177,7 @@ class Experiment:
         return text
 
     def plot(self, name: str) -> str:
-        """Some `metrics` of a `table`'s rows, as `lines` of {x: row}, with the table's first row as a level."""
+        """Draw `metrics` of a `table`'s rows as `lines` of {x: row}, and return the picture's path."""
         spec = self._entry("plots", name)
         self.table(spec["table"])
         scores = read_json(self.output / f"{spec['table']}.json")["systems"]
@@ -221,7 +200,7 @@ class Experiment:
 def run_experiment(
     plan: str | Path, output: str | Path, variables: dict[str, Any] | None = None, only: Sequence[str] = ()
 ) -> dict[str, str]:
-    """Each sweep's and table's Markdown, by name. `only` picks sweeps, tables, plots, or things to make."""
+    """Carry out a plan, or `only` some of its entries, and return each one's Markdown or path by name."""
     experiment = Experiment(read_plan(plan, variables or {}), Path(output))
     steps = {"sweeps": experiment.sweep, "tables": experiment.table, "plots": experiment.plot}
     actions = {name: step for section, step in steps.items() for name in experiment.plan[section]}

@@ -21,10 +21,12 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]
 
 
 def read_yaml(text: str) -> Any:
+    """Return the value of a YAML text."""
     return yaml.load(text, _Loader)
 
 
 def find_recipe(name: str | Path, beside: Path = Path()) -> Path:
+    """Return the path of a recipe, which is the user's file or else a shipped one."""
     shipped = RECIPES / f"{str(name).removeprefix('recipes/').removesuffix('.yaml')}.yaml"
     for path in (beside / name, shipped):
         if path.is_file():
@@ -34,15 +36,17 @@ def find_recipe(name: str | Path, beside: Path = Path()) -> Path:
 
 
 def read_recipe(name: str | Path, beside: Path = Path()) -> dict[str, Any]:
-    """A recipe's settings, over those of the recipes that it names as its `base`."""
+    """Return a recipe's settings, over those of the recipes that it names as its `base`."""
     path = find_recipe(name, beside)
     with loading(f"the recipe {path}"):
-        own = {key.replace("-", "_"): value for key, value in (read_yaml(path.read_text("utf-8-sig")) or {}).items()}
-        bases = own.pop("base", [])
+        written = {
+            key.replace("-", "_"): value for key, value in (read_yaml(path.read_text("utf-8-sig")) or {}).items()
+        }
+        bases = written.pop("base", [])
         settings: dict[str, Any] = {}
         for base in [bases] if isinstance(bases, str) else bases:
             settings |= read_recipe(base, path.parent)
-    return settings | own
+    return settings | written
 
 
 def with_switches(settings: Mapping[str, Any], switches: Collection[str]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ SAMPLING: dict[str, Any] = {"do_sample": True, "top_k": 20, "temperature": 0.9, 
 
 
 def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0) -> list[str]:
-    """Up to `count` distinct captions, each sampled from one datastore caption's embedding and entities.
+    """Return up to `count` distinct captions, each sampled from a datastore caption's embedding and entities.
 
     None equals a line of the datastore or of `avoid`, whatever its case and punctuation.
     """
@@ -26,12 +26,12 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
     rows = random.Random(seed).sample(range(len(store)), len(store))
     torch.manual_seed(seed)
     with tqdm(total=count, desc="Writing captions") as progress:
-        for at in range(0, len(rows), BATCH):
-            own = rows[at : at + BATCH]
+        for start in range(0, len(rows), BATCH):
+            batch = rows[start : start + BATCH]
             # The caption itself fills the places of the retrieved ones, which saves a search.
             readings = [
                 Reading(features, [row] * model.config.fused_captions, kept=dict.fromkeys(store[row].entities[:4], 1.0))
-                for row, features in zip(own, store.features_of(torch.tensor(own)), strict=True)
+                for row, features in zip(batch, store.features_of(torch.tensor(batch)), strict=True)
             ]
             for text in model.tokenizer.batch_decode(model.decode(readings, **SAMPLING), skip_special_tokens=True):
                 if text.endswith(".") and (mark := text_mark(text)) not in taken:

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from nes_hf.counterfactual.building import build_counterfactuals
 from nes_hf.data.captions import read_captions
+from nes_hf.data.recipes import read_recipe
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
+from nes_hf.experiments.paraphrasing import paraphrase
 from nes_hf.hub.loading import load_model
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import MANIFEST, files_under, replacing
 from nes_hf.preparation.alignment import align
 from nes_hf.preparation.indexing import index
-from nes_hf.preparation.paraphrasing import paraphrase
 from nes_hf.training.run import train
-from nes_hf.yaml_files import read_recipe
 
 MOST_BYTES = 30_000_000
 DATASTORE_CAPTIONS = 45_000
@@ -34,10 +34,13 @@ def _human_captions(data: Path) -> Iterator[str]:
         "peers/*.json",
         "*/entities/*.jsonl",
     )
-    return (own.text for pattern in patterns for path in sorted(data.glob(pattern)) for own in read_captions(path))
+    return (
+        caption.text for pattern in patterns for path in sorted(data.glob(pattern)) for caption in read_captions(path)
+    )
 
 
 def generated_datastore(data: Path, work: Path) -> Path:
+    """Return the folder of a datastore of captions that the stage-one model wrote."""
     text, store = work / "generated.txt", work / "generated"
     if not text.exists():
         fastest = str(choose_dtype(choose_device())).removeprefix("torch.")
@@ -51,7 +54,7 @@ def generated_datastore(data: Path, work: Path) -> Path:
 
 
 def package(model: Path, datastore: Path, tune: Path, output: Path, card: Path) -> None:
-    """Weights in float16, and no copy of the code, which the package has already."""
+    """Calibrate a model and save it in float16, without the code that the package has already."""
     loaded = load_model(model, datastore, settings=read_recipe("starter/inference"))
     loaded.generation_config.num_beams = BEAMS
     loaded.half().float()  # so that confidence is fitted to the weights as they are stored
@@ -66,9 +69,10 @@ def package(model: Path, datastore: Path, tune: Path, output: Path, card: Path) 
 
 
 def build_starter(data: Path, work: Path, output: Path, card: Path) -> None:
+    """Run every step of the build, and save the starter in `output`."""
     encoder, stage_one, masked, pairs = work / "encoder", work / "stage_one", work / "masked", data / "coco" / "pairs"
     if not encoder.exists():
-        sets = [(own / "captions.json", own / "images") for own in (pairs, data / "flickr30k" / "pairs")]
+        sets = [(folder / "captions.json", folder / "images") for folder in (pairs, data / "flickr30k" / "pairs")]
         align(sets, encoder, vision="facebook/dinov2-base", size=168, augment=1, non_photos=100)
     if not (stage_one / MANIFEST).exists():
         train(

@@ -7,9 +7,12 @@ from typing import Any
 
 from PIL import Image, ImageDraw
 
+from nes_hf.captioners.base import Captioner
+from nes_hf.captioners.kinds import load_captioner
+from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.counterfactual.regions import outline
-from nes_hf.hub.loading import load_model
-from nes_hf.modeling.describing import Description
+from nes_hf.hub.loading import STARTER
+from nes_hf.modeling.description import Description
 from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import load_photo
@@ -26,8 +29,8 @@ def _chips(scores: Iterable[tuple[str, float]], kind: str) -> str:
     return " ".join(f'<span class="chip {kind}">{escape(name)} {score:.2f}</span>' for name, score in scores) or "none"
 
 
-def account_html(described: Description, before: Description | None = None) -> str:
-    """Captions come from a user's corpus, so each is escaped."""
+def description_html(described: Description, before: Description | None = None) -> str:
+    """Return a description as HTML, escaped since captions come from a user's corpus."""
     parts = [f'<p class="said">{escape(described.caption)}</p>']
     if described.confidence is not None:
         parts.append(
@@ -40,41 +43,44 @@ def account_html(described: Description, before: Description | None = None) -> s
             f"<h4>{kind.title()} entities</h4>{_chips(((name, described.entity_scores[name]) for name in names), kind)}"
         )
     if described.verified is not None:
-        parts.append(f"<h4>Verified</h4>{_chips(((own['noun'], own['score']) for own in described.verified), 'kept')}")
+        parts.append(
+            f"<h4>Verified</h4>{_chips(((found['noun'], found['score']) for found in described.verified), 'kept')}"
+        )
     retrieved = "".join(f"<li>{escape(text)}</li>" for text in described.retrieved_captions)
     return f'<div class="account">{"".join(parts)}<h4>Retrieved captions</h4><ol>{retrieved}</ol></div>'
 
 
 def _with_boxes(photo: Image.Image, described: Description) -> Image.Image:
     size = max(12, max(photo.size) // 30)
-    for own in described.verified or ():
-        photo = outline(photo, own["boxes"])
-        for left, top, *_ in own["boxes"]:
+    for verdict in described.verified or ():
+        photo = outline(photo, verdict["boxes"])
+        for left, top, *_ in verdict["boxes"]:
             ImageDraw.Draw(photo).text(
-                (left + 4, top + 2), own["noun"], "white", font_size=size, stroke_width=2, stroke_fill="black"
+                (left + 4, top + 2), verdict["noun"], "white", font_size=size, stroke_width=2, stroke_fill="black"
             )
     return photo
 
 
-def respond(model: NesModel, canvas: dict[str, Any] | None, verify: bool) -> tuple[str, Image.Image | None]:
-    """The account of the photo as painted, and, if it was verified, the photo with its boxes."""
+def describe_canvas(
+    captioner: Captioner, canvas: dict[str, Any] | None, verify: bool
+) -> tuple[str, Image.Image | None]:
+    """The description of the photo as painted, and, if it was verified, the photo with its boxes."""
     if not canvas or canvas["background"] is None or canvas["background"].getbbox() is None:
         return "<p>Drop a photo first.</p>", None
     original = load_photo(canvas["background"])
-    if not any(layer.getbbox() for layer in canvas["layers"]):
-        photo, (described,), before = original, model.caption(original, verify=verify), None
-    else:
-        photo = load_photo(canvas["composite"])
-        described, before = model.caption([photo, original], verify=verify)
-    return account_html(described, before), _with_boxes(photo, described) if verify else None
+    painted = [load_photo(canvas["composite"])] if any(layer.getbbox() for layer in canvas["layers"]) else []
+    photos = [*painted, original]
+    described = captioner.describe_prepared([captioner.prepare(photo, verify) for photo in photos], verify=verify)
+    return description_html(*described), _with_boxes(photos[0], described[0]) if verify else None
 
 
-def build_demo(model: NesModel) -> Any:
-    gradio = require("gradio", "demo")
+def build_demo(model: Captioner | NesModel) -> Any:
+    """Return the Gradio page for a captioner."""
+    gradio, captioner = require("gradio", "demo"), model if isinstance(model, Captioner) else NesCaptioner(model)
 
     def update(canvas: dict[str, Any] | None, verify: bool) -> tuple[str, Any]:
         try:
-            text, boxes = respond(model, canvas, verify)
+            text, boxes = describe_canvas(captioner, canvas, verify)
         except NesError as error:
             raise gradio.Error(escape(str(error)), print_exception=False) from error
         return text, gradio.update(value=boxes, visible=boxes is not None)
@@ -91,8 +97,8 @@ def build_demo(model: NesModel) -> Any:
                 button = gradio.Button("Caption", variant="primary")
                 boxes = gradio.Image(label="Verified boxes", visible=False, interactive=False, height=300)
             with gradio.Column():
-                account = gradio.HTML("<p>The caption appears here.</p>")
-        gradio.on([button.click, canvas.upload], update, [canvas, verify], [account, boxes])
+                description = gradio.HTML("<p>The caption appears here.</p>")
+        gradio.on([button.click, canvas.upload], update, [canvas, verify], [description, boxes])
     return page
 
 
@@ -100,4 +106,5 @@ def launch(port: int | None = None, **options: Any) -> None:
     """Serve on 127.0.0.1; only in a Hugging Face Space, where the host is a proxy, on every address."""
     require("gradio", "demo")
     host = "0.0.0.0" if os.environ.get("SPACE_ID") else "127.0.0.1"
-    build_demo(load_model(**options)).launch(server_name=host, server_port=port, css=CSS, share=False, ssr_mode=False)
+    page = build_demo(load_captioner(options.pop("model", STARTER), **options))
+    page.launch(server_name=host, server_port=port, css=CSS, share=False, ssr_mode=False)

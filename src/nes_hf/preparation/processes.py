@@ -19,7 +19,7 @@ def _patient_group() -> Any:
 
 
 class Processes:
-    """Inference needs no gradients passed, so processes only ever wait for each other."""
+    """This process's rank among all, and ways for them to take turns."""
 
     def __init__(self) -> None:
         self.rank, self.count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -29,12 +29,15 @@ class Processes:
 
     @property
     def is_main(self) -> bool:
+        """Whether this is the first process."""
         return self.rank == 0
 
     def owns(self, number: int) -> bool:
+        """Return whether the piece of work with this number is this process's."""
         return number % self.count == self.rank
 
     def wait(self) -> None:
+        """Wait until every process has come this far."""
         if self.count > 1:
             torch.distributed.barrier(self._group)
 
@@ -49,7 +52,7 @@ class Processes:
 
     @contextmanager
     def first_on_each_machine(self) -> Iterator[None]:
-        """The main process goes first, then one process of every other machine, then the rest."""
+        """Run a block in the main process, then in one of every other machine, then in the rest."""
         turn = 0 if self.is_main else 1 if os.environ.get("LOCAL_RANK") == "0" else 2
         for _ in range(turn):
             self.wait()

@@ -12,7 +12,7 @@ from .devices import cpu_features
 FEWEST_ROWS = 4  # for a single row, MKL is the quicker
 
 
-class OneDnnProducts(TorchFunctionMode):
+class OneDnnMatmul(TorchFunctionMode):
     """Reroutes the calls that `nn.Linear` and GPT-2's `Conv1D` make. The operator has no gradient and no autocast."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -29,8 +29,8 @@ class OneDnnProducts(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def quick_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
-    """For inference. It applies to AMD CPUs with AVX-512."""
+def onednn_matmul(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
+    """Return a context that reroutes inference's products on AMD CPUs with AVX-512, and elsewhere does nothing."""
     cpu = cpu_features()
     gains = str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_f") and torch.backends.mkldnn.is_available()
-    return OneDnnProducts() if gains and (device.type, dtype) == ("cpu", torch.float32) else nullcontext()
+    return OneDnnMatmul() if gains and (device.type, dtype) == ("cpu", torch.float32) else nullcontext()

@@ -10,6 +10,7 @@ from nes_hf.modeling.storage import replacing
 
 
 def write_sheet(path: Path, cells: Sequence[tuple[Image.Image, str]], columns: int = 6, side: int = 220) -> None:
+    """Save pictures in a grid, each above its label."""
     columns, width, height = max(1, min(columns, len(cells))), side + 8, side + 56
     sheet = Image.new("RGB", (columns * width, max(1, -(-len(cells) // columns)) * height), "white")
     for number, (picture, label) in enumerate(cells):

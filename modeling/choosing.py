@@ -1,0 +1,76 @@
+"""Choosing among a photo's candidates by the evidence for their nouns, and describing the choice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from .confidence import Evidence, calibrated, clean_signals, object_chances
+from .description import Description
+from .drafts import Draft
+from .entities import Vocabulary
+from .ngrams import Rarity
+from .selection import agreement
+from .settings import SelectionSettings
+from .terms import TermList
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """The parts that judge captions. None of them knows who wrote a candidate."""
+
+    nouns: TermList
+    vocabulary: Vocabulary
+    settings: SelectionSettings
+
+    def weigh_evidence(self, draft: Draft) -> Evidence:
+        """Return what speaks for each noun in the draft's photo."""
+        named = [self.nouns.find(text) for text in draft.candidates]
+        return Evidence(draft.reading, named, self.vocabulary, self.settings.confidence)
+
+    def _noun_chances(self, draft: Draft, evidence: Evidence) -> Callable[[str], dict[str, float]]:
+        """From a text to its nouns' chances. One that the detector has passed is at least as likely as that says."""
+
+        @cache
+        def chance(noun: str) -> float:
+            findings = draft.verdicts.on(noun).values() if draft.verdicts else ()
+            return max([evidence.noun_chance(noun), *(finding.score for finding in findings)])
+
+        return lambda text: {noun: chance(noun) for noun in self.nouns.find(text)}
+
+    def rank(self, draft: Draft, rarity: Rarity) -> None:
+        """Order the candidates by agreement with the retrieved captions, and by the evidence for their objects."""
+        draft.candidates = list(dict.fromkeys(draft.candidates))
+        chances_in, settings = self._noun_chances(draft, self.weigh_evidence(draft)), self.settings
+        retrieved, scores = [entry.caption for entry in draft.reading.retrieved], {}
+        for text, agreed in zip(draft.candidates, agreement(draft.candidates, retrieved, rarity), strict=True):
+            objects = object_chances(chances_in(text))
+            present = sum(objects)  # rewarded, or the safest caption would be one that names nothing
+            scores[text] = (
+                agreed + settings.coverage_weight * present - settings.evidence_weight * (len(objects) - present)
+            )
+            scores[text] -= settings.retrieved_penalty * (text in retrieved)
+        draft.candidates.sort(key=lambda text: -scores[text])
+
+    def describe_choice(self, draft: Draft, text: str, shown_captions: int) -> Description:
+        """Return one candidate with its entities, its confidence and the nearest `shown_captions` captions."""
+        reading, weights = draft.reading, self.settings.confidence
+        # The choice among candidates weighs more evidence than the first sorting, and so may overrule it.
+        named = self.nouns.find(text) if self.settings.caption_from == "candidates" else []
+        description = Description(
+            caption=text,
+            entities=[*reading.kept, *(name for name in reading.rejected if name in named)],
+            rejected_entities=[name for name in reading.rejected if name not in named],
+            entity_scores={name: round(score, 4) for name, score in (reading.kept | reading.rejected).items()},
+            retrieved_captions=[entry.caption for entry in reading.retrieved[:shown_captions]],
+        )
+        if weights:
+            evidence = self.weigh_evidence(draft)
+            nouns, familiar = self._noun_chances(draft, evidence)(text), evidence.familiar_chance()
+            description.confidence = round(familiar * calibrated(weights, "caption", clean_signals(nouns)), 3)
+            description.noun_confidence = {noun: round(familiar * chance, 3) for noun, chance in nouns.items()}
+        if draft.verdicts:
+            description.verified = [
+                {"noun": noun, "score": round(finding.score, 3), "boxes": finding.boxes}
+                for noun, finding in draft.verdicts.on(text).items()
+            ]
+        return description

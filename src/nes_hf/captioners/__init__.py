@@ -1,0 +1,1 @@
+"""One typed interface to a captioner, with NES and transformers' captioners behind it."""

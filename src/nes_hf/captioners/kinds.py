@@ -1,0 +1,34 @@
+"""The table of captioners by model type, and loading one by its name."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from nes_hf.captioners.base import Captioner
+from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.captioners.transformers_captioners import Blip, Blip2, EncoderDecoder
+from nes_hf.hub.loading import STARTER, locate
+from nes_hf.modeling.encoders import split_revision
+from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.parts import HUB_OPTIONS
+
+CAPTIONERS: dict[str, type[Captioner]] = {
+    "nes": NesCaptioner,
+    "blip": Blip,
+    "blip-2": Blip2,
+    "vision-encoder-decoder": EncoderDecoder,
+}
+
+
+def load_captioner(
+    name: str | Path = STARTER, held_out_heads: str | Path | None = None, peft_rank: int = 0, **options: Any
+) -> Captioner:
+    """Return the captioner of whatever kind a folder or Hub id holds. `options` are those of `load_model`."""
+    hub = {key: value for key, value in options.items() if key in (*HUB_OPTIONS, "revision", "subfolder")}
+    repository, hub = split_revision(locate(name), hub)
+    with loading(f"the model {name}"):
+        kind = PreTrainedConfig.get_config_dict(repository, **hub)[0].get("model_type", "nes")
+    if kind not in CAPTIONERS:
+        raise NesError(f"{name} is no captioner that nes-hf knows. Those are: {', '.join(CAPTIONERS)}.")
+    return CAPTIONERS[kind].load(name, held_out_heads, peft_rank, **options)

@@ -1,0 +1,111 @@
+"""NES and its baselines behind the captioner interface."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nes_hf.captioners.base import Captioner, Prepared
+from nes_hf.hub.loading import load_model
+from nes_hf.modeling.datastore import image_mark, text_mark
+from nes_hf.modeling.description import Description
+from nes_hf.modeling.entities import Reading
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.photos import PhotoSource, load_photo
+from nes_hf.modeling.processing_nes import tidy
+from nes_hf.modeling.storage import digest
+from nes_hf.modeling.terms import TermList
+from nes_hf.preparation.embedding import embed_captions
+from nes_hf.preparation.noise import Noise
+from nes_hf.preparation.pictures import PhotoEmbedder
+
+
+class NesCaptioner(Captioner[Reading]):
+    """An NES model. A masked photo goes the whole way again: its own embedding, retrieval and entities."""
+
+    model: NesModel
+
+    def __init__(self, model: NesModel, held_out_heads: str | Path | None = None) -> None:
+        super().__init__()
+        self.model, self.tokenizer, self.end_token = model, model.tokenizer, model.tokenizer.eos_token_id
+        self.embed = PhotoEmbedder(model.encoder, model.retrieval_encoder, held_out_heads)
+
+    @classmethod
+    def load(cls, name: str | Path, held_out_heads: str | Path | None, peft_rank: int, **options: Any) -> Captioner:
+        """Return a checkpoint, loaded with the options of `load_model`."""
+        if peft_rank:
+            raise NesError("peft_rank is for transformers' captioners. An NES model's adapter is its lora_rank.")
+        return cls(load_model(name, **options), held_out_heads)
+
+    @property
+    def nouns(self) -> TermList:
+        """The model's terms, its datastore's, and COCO's objects."""
+        return self.model.nouns
+
+    @property
+    def detector_name(self) -> str:
+        """The detector in the model's settings."""
+        return self.model.config.detector
+
+    def known_captions(self) -> Iterable[tuple[str, str | None]]:
+        """Return the datastore's captions."""
+        return ((entry.caption, entry.image_id) for entry in self.model.datastore.entries())
+
+    def prepare(self, photo: PhotoSource, verify: bool = False) -> Prepared:
+        """Make the encoders' pixel values. Only the detector needs the photo after that, and not at full size."""
+        image = load_photo(photo, self.model.min_side(verify))
+        pixels = dict(self.model.processor(image))
+        if verify and (factor := min(image.size) // (2 * self.model.min_side(True))) > 1:
+            scale, image = image.info["reduced_by"] * factor, image.reduce(factor)
+            image.info["reduced_by"] = scale
+        return Prepared(image if verify else None, pixels)
+
+    def encode_prepared(self, prepared: Sequence[Prepared]) -> list[Reading]:
+        """Embed the pixel values, retrieve captions and sort their entities."""
+        pixels = {name: torch.cat([item.pixels[name] for item in prepared]) for name in prepared[0].pixels}
+        return self.model.read(*self.model.embed(**pixels))
+
+    def encode_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> list[Reading]:
+        """Do the same through the cache of embeddings."""
+        return self.model.read(*self.embed(photos, images), [[image_mark(image)] for image in images])
+
+    def encode_texts(self, texts: Sequence[str], captions: Sequence[str], images: Sequence[str]) -> list[Reading]:
+        """Embed texts with noise, the same for a caption with and without its phrase so that only that differs."""
+        embedded = []
+        for encoder, level in ((self.model.encoder, "input_noise"), (self.model.retrieval_encoder, "query_noise")):
+            noise, vectors = Noise(getattr(encoder.calibration, level)), embed_captions(encoder, texts).float()
+            seeds = (torch.Generator().manual_seed(int(digest(caption)[:8], 16)) for caption in captions)
+            embedded.append(torch.stack([noise(vector, seed) for vector, seed in zip(vectors, seeds, strict=True)]))
+        exclude = [[text_mark(caption), image_mark(image)] for caption, image in zip(captions, images, strict=True)]
+        return self.model.read(embedded[0], embedded[1], exclude)
+
+    def describe(
+        self, encodings: Sequence[Reading], photos: Sequence[PhotoSource] | None = None, **options: Any
+    ) -> list[list[Description]]:
+        """Return the model's descriptions, with their entities and confidence."""
+        return self.model.describe(encodings, photos, **options)
+
+    def captions(self, encodings: Sequence[Reading], **generation: Any) -> list[list[str]]:
+        """Return the text of those descriptions."""
+        return [[description.caption for description in found] for found in self.describe(encodings, **generation)]
+
+    @torch.no_grad()
+    def measurements(self, encodings: Sequence[Reading]) -> list[dict[str, float]]:
+        """Return the share of each prefix that is suppressed."""
+        shares = self.model.soft_prefix(self.model.condition(encodings))[1]
+        return [{"suppressed_share": share} for share in shares.tolist()]
+
+    def styled(self, caption: str) -> str:
+        """Return the caption tidied, if the model was trained on tidied ones."""
+        stages = self.model.parts.history.get("stages", [])
+        return tidy(caption) if all(stage["settings"].get("tidy_captions", True) for stage in stages) else caption
+
+    def logits(self, encodings: Sequence[Reading], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """Return the decoder's logits after each photo's prefix and prompt."""
+        return self.model(input_ids=ids, attention_mask=mask, **self.model.condition(encodings)).logits
+
+    def save_pretrained(self, folder: Path) -> None:
+        """Save the whole checkpoint."""
+        self.model.save_pretrained(folder)

@@ -1,0 +1,1 @@
+"""Plans of runs and tables, and the build of the starter model."""

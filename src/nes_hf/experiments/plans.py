@@ -1,0 +1,39 @@
+"""Reading a plan, with its variables filled in."""
+
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from nes_hf.data.recipes import find_recipe, read_yaml, with_switches
+from nes_hf.modeling.errors import NesError, loading
+
+SECTIONS = (
+    *("variables", "defaults", "runs", "datastores", "synthetic", "counterfactuals"),
+    *("benchmarks", "sweeps", "tables", "plots"),
+)
+SWITCHES = ("overwrite", "fresh_terms", "keep_images", "text_only", "store", "verify", "do_sample", "by_character")
+
+
+def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
+    """Return a plan with each `${name}` filled in; a value that is only that takes the variable's type."""
+    path = find_recipe(name)
+    with loading(f"the plan {path}"):
+        plan = read_yaml(path.read_text("utf-8-sig"))
+        if unknown := plan.keys() - SECTIONS:
+            raise NesError(f"{path} has the unknown section {min(unknown)!r}. A plan has: {', '.join(SECTIONS)}.")
+    values = plan.get("variables", {}) | variables
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, dict):
+            filled = {key: fill(item) for key, item in value.items()}
+            return with_switches(filled, [key for key in SWITCHES if str(filled.get(key))[0] not in "{@"])
+        if isinstance(value, list):
+            return list(map(fill, value))
+        if not isinstance(value, str):
+            return value
+        names = Template(value).get_identifiers()
+        if missing := [variable for variable in names if variable not in values]:
+            raise NesError(f"The plan needs a value: --set {missing[0]}=...")
+        return values[names[0]] if names and value == f"${{{names[0]}}}" else Template(value).safe_substitute(values)
+
+    return {section: fill(plan.get(section) or {}) for section in SECTIONS}

@@ -1,0 +1,83 @@
+"""The choice among candidates and the confidence in it, on parts small enough to work out by hand."""
+
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from nes_hf.modeling.choosing import Chooser
+from nes_hf.modeling.constraints import Constraints
+from nes_hf.modeling.datastore import Entry
+from nes_hf.modeling.detection import Finding
+from nes_hf.modeling.drafts import Draft
+from nes_hf.modeling.entities import Reading, Vocabulary
+from nes_hf.modeling.ngrams import Rarity
+from nes_hf.modeling.selection import varied_prompts
+from nes_hf.modeling.settings import SelectionSettings
+from nes_hf.modeling.terms import TermList
+
+NOUNS = TermList.from_lines(["dog", "cat", "bus", "lawn"])
+VOCABULARY = Vocabulary(NOUNS, ["{}"], None, torch.eye(4))
+# A dog is in all four, a cat in one, and a bus in none.
+RETRIEVED = ["A dog runs on a lawn.", "A dog runs fast.", "A dog runs away.", "A dog and a cat."]
+NO_WEIGHTS = SelectionSettings(caption_from="candidates", evidence_weight=0, coverage_weight=0, retrieved_penalty=0)
+
+
+def draft_of(*candidates, verdicts=None):
+    entries = [Entry(text, NOUNS.find(text)) for text in RETRIEVED]
+    reading = Reading(torch.tensor([0.8, 0.6, 0, 0]), [0, 1, 2, 3], [0.5] * 4, entries, {"dog": 0.8}, {"cat": 0.6})
+    return Draft(reading, Constraints(), verdicts, list(candidates))
+
+
+def ranked(*candidates, verdicts=None, **settings):
+    draft = draft_of(*candidates, verdicts=verdicts)
+    Chooser(NOUNS, VOCABULARY, replace(NO_WEIGHTS, **settings)).rank(draft, Rarity([[], []]))
+    return draft.candidates
+
+
+def test_agreement_alone_prefers_the_consensus_and_drops_repeats():
+    assert ranked("Purple.", "A dog runs.", "Purple.") == ["A dog runs.", "Purple."]
+
+
+@pytest.mark.parametrize(("weight", "best"), [(0.9, "A dog runs to a bus."), (1.1, "Purple.")])
+def test_an_absent_object_costs_the_evidence_weight(weight, best):
+    """One has all the agreement, 1, and a bus with no chance. The other scores 0."""
+    assert ranked("Purple.", "A dog runs to a bus.", evidence_weight=weight)[0] == best
+
+
+@pytest.mark.parametrize(("weight", "best"), [(3.9, "Runs away."), (4.1, "Cats.")])
+def test_a_present_object_earns_the_coverage_weight(weight, best):
+    """The cat's chance is a quarter, against an agreement of 1."""
+    assert ranked("Cats.", "Runs away.", coverage_weight=weight)[0] == best
+
+
+@pytest.mark.parametrize(("penalty", "best"), [(0.9, RETRIEVED[1]), (1.1, "Purple.")])
+def test_a_retrieved_caption_pays_its_penalty(penalty, best):
+    assert ranked("Purple.", RETRIEVED[1], retrieved_penalty=penalty)[0] == best
+
+
+def test_a_detectors_score_raises_a_nouns_chance():
+    verdicts = SimpleNamespace(on=lambda text: {"bus": Finding(0.5)} if "bus" in text else {})
+    assert ranked("Purple.", "A dog runs to a bus.", evidence_weight=1.9, verdicts=verdicts)[0] != "Purple."
+    assert ranked("Purple.", "A dog runs to a bus.", evidence_weight=2.1, verdicts=verdicts)[0] == "Purple."
+
+
+def test_confidence_takes_each_weight_by_its_signals_name():
+    signals = {"object": ["cosine", "wide_share"], "other": [], "caption": ["clean_log_odds"], "familiar": ["nearness"]}
+    weights = {"object": [5, -4, 0], "other": [0], "caption": [1, 0], "familiar": [2 * math.log(3), 0]}
+    chooser = Chooser(NOUNS, VOCABULARY, replace(NO_WEIGHTS, confidence=weights | {"signals": signals}))
+    described = chooser.describe_choice(draft_of(), "A dog and a cat on a lawn.", 2)
+    dog, cat, familiar = 0.5, 1 / (1 + math.exp(-(5 * 0.6 - 4 / 4))), 0.75
+    expected = {"dog": familiar * dog, "cat": familiar * cat, "lawn": familiar / 2}
+    assert described.noun_confidence == pytest.approx(expected, abs=1e-3)
+    assert described.confidence == pytest.approx(familiar * dog * cat, abs=1e-3)
+    assert (described.entities, described.rejected_entities) == (["dog", "cat"], [])
+    assert described.retrieved_captions == RETRIEVED[:2]
+
+
+def test_prompts_vary_with_the_votes_and_leave_out_what_is_denied():
+    reading = draft_of().reading
+    assert varied_prompts(reading, 4, 9) == [["dog"], [], ["dog", "lawn"], ["dog", "lawn", "cat"]]
+    assert varied_prompts(reading, 3, 9, ["lawn"]) == [["dog"], [], ["dog", "cat"]]
