@@ -4,7 +4,7 @@ import torch
 import transformers
 from packaging.version import Version
 
-FLOORS = {"torch": "2.9.1", "transformers": "5.0.0"}
+FLOORS = {"torch": "2.9.1", "transformers": "5.12.0"}
 
 
 def check_libraries() -> None:

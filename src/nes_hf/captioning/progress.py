@@ -156,12 +156,8 @@ class Progress:
         if not (gone := [name for name in gone if not (on_disk and os.path.exists(self.output.root / name))]):
             return
         dropped = self.output.drops_missing_photos
-        logger.warning(
-            "The rows of %d photos that were renamed or removed are %s: %s.",
-            len(gone),
-            "taken out" if dropped else "kept",
-            some(gone),
-        )
+        message = "The rows of %d photos that were renamed or removed are %s: %s."
+        logger.warning(message, len(gone), "taken out" if dropped else "kept", some(gone))
         if dropped:
             self.load()
             if edited := [self.present[name] for name in gone if name in self.present and not self._is_unedited(name)]:

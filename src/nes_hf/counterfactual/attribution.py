@@ -96,18 +96,9 @@ def explain(
     for noun, placed in spans.items():
         noun_losses = losses[:, placed[1] if placed else slice(0)].sum(1)
         box = windows[int(noun_losses.argmax())]
-        cells.append(
-            (
-                outline(_spotlight(picture, noun_losses, grid), [box]),
-                f"{noun}: loses {noun_losses.max():.1f} nats without the box",
-            )
-        )
-        nouns.append(
-            {
-                "noun": noun,
-                "box": [round(side * full_width / picture.width) for side in box],
-                "loss": round(float(noun_losses.max()), 3),
-            }
-        )
+        loss, scale = float(noun_losses.max()), full_width / picture.width
+        lit = outline(_spotlight(picture, noun_losses, grid), [box])
+        cells.append((lit, f"{noun}: loses {loss:.1f} nats without the box"))
+        nouns.append({"noun": noun, "box": [round(side * scale) for side in box], "loss": round(loss, 3)})
     write_sheet(path, cells, columns=3, side=340)
     return {"caption": text, "nouns": nouns, "picture": str(path)}

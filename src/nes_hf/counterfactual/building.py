@@ -57,6 +57,10 @@ def _add_captions(captioner: Captioner, rows: list[Row]) -> None:
         row |= {name: {"bytes": row[name], "path": None} for name in ("image", "masked_image") if row[name]}
 
 
+def _phrases_of(subject: Subject) -> list[tuple[str, list[tuple[str, object]]]]:
+    return [(row.caption, [(phrase.text, phrase.boxes) for phrase in row.phrases or ()]) for row in subject.sentences]
+
+
 def _finish(shards: Shards) -> dict[str, Any]:
     folder = shards.folder
     skipped = [skip for number in range(shards.count) for skip in read_json(folder / f".skipped-{number}")]
@@ -129,16 +133,7 @@ def build_counterfactuals(
         Diffuser(inpainter, inpaint_size, inpaint_steps, device=device, inpainting=True) if inpainter else None
     )
 
-    content = digest(
-        [
-            [
-                subject.image,
-                subject.drawn_on,
-                [(each.caption, [(p.text, p.boxes) for p in each.phrases or ()]) for each in subject.sentences],
-            ]
-            for subject in subjects
-        ]
-    )
+    content = digest([[subject.image, subject.drawn_on, _phrases_of(subject)] for subject in subjects])
     settings: dict[str, Any] = {
         "captions": content,
         "model": identity_of(model),

@@ -46,7 +46,7 @@ class Caption(NamedTuple):
     """A caption, with whatever its source says of its photo."""
 
     text: str
-    image_id: Any = None  # as the file has it; `image` is the form to compare
+    image_id: str | int | float | None = None  # as the file has it; `image` is the form to compare
     file_name: str | None = None
     domain: str | None = None  # nocaps only
 
@@ -78,11 +78,8 @@ class Source:
 
 
 def _text_records(path: Path, source: Source) -> Iterator[Record]:
-    opening = [
-        (number, [line])
-        for number, line in enumerate(islice(read_lines(path, source.encoding), HEADER_WITHIN), 1)
-        if line.strip()
-    ]
+    lines = enumerate(islice(read_lines(path, source.encoding), HEADER_WITHIN), 1)
+    opening = [(number, [line]) for number, line in lines if line.strip()]
     if not any(_FLICKR_LINE.fullmatch(line) for _, (line,) in opening):
         _, header = sniff(path, source.encoding, source.columns)
         if header and filled(header) > 1:

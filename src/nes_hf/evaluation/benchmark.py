@@ -84,14 +84,8 @@ class Benchmark:
         for key, item in items.items():
             classes = [instance.name for instance in annotated[key].instances] if key in annotated else []
             item.truth = true_objects(item.references, classes, objects)
-        return cls(
-            list(items.values()),
-            objects,
-            bool(instances),
-            by_character,
-            unscored,
-            [source.name, synonyms, *instance_files],
-        )
+        files = [source.name, synonyms, *instance_files]
+        return cls(list(items.values()), objects, bool(instances), by_character, unscored, files)
 
     def only(self, rows: Iterable[int]) -> "Benchmark":
         """Return the benchmark of these rows."""

@@ -73,11 +73,9 @@ def tally_masked(captioner: Captioner, folder: str | Path, decoding: str = "beam
     if gender:
         female = [gender_of(row["caption"]) == gender_of(row["phrase"]) == "female" for row in rows]
         for name, key in (("gender_error", "factual"), ("masked_gender_error", "said")):
+            males = (names_male(row[key][0]) for row in rows)
             add_by_photo(
-                tally,
-                name,
-                rows,
-                [names_male(row[key][0]) if is_female else None for row, is_female in zip(rows, female, strict=True)],
+                tally, name, rows, [male if asked else None for male, asked in zip(males, female, strict=True)]
             )
     return tally
 

@@ -1,6 +1,7 @@
 """A plan of training runs, sweeps and tables, carried out so that a rerun does only what is missing."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally
 from nes_hf.experiments.plans import read_plan
-from nes_hf.hub.loading import identity_of, store_settings
+from nes_hf.hub.loading import model_digest, store_settings
 from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.storage import MANIFEST, digest, name_beside, read_json, replacing, write_json
 from nes_hf.preparation.indexing import index
@@ -37,12 +38,8 @@ MAKERS: dict[str, Callable[..., object]] = {
 
 def _digests(options: dict[str, Any]) -> dict[str, str]:
     """The content of every file and folder that the options name."""
-    listed = {
-        f"{key} {place}": item
-        for key, value in options.items()
-        if isinstance(value, list)
-        for place, item in enumerate(value)
-    }
+    lists = {key: value for key, value in options.items() if isinstance(value, list)}
+    listed = {f"{key} {place}": item for key, items in lists.items() for place, item in enumerate(items)}
     return input_digests({key: value for key, value in options.items() if key != "split"} | listed)
 
 
@@ -96,38 +93,30 @@ class Experiment:
         """Score a row, which is a `model` with any `settings`, `datastore` and `options`, on a benchmark."""
         spec, row = self._benchmark(benchmark_name), self._resolved(row)
         model, options = row.pop("model"), row.pop("options", {})
-        config = Path(model, "config.json")
-        key = digest(
-            spec, identity_of(model), config.is_file() and read_json(config), row, options, _digests(spec | row)
-        )
-        path = self.output / "measured" / f"{key}.json"
-        if "counterfactuals" in spec:
+        key = digest(spec, model, model_digest(model), row, options, _digests(spec | row))
+        path, load = self.output / "measured" / f"{key}.json", partial(load_captioner, model, **row)
+        if folder := spec.get("counterfactuals"):
             if not path.exists():
-                captioner = load_captioner(model, **row)
-                tally = tally_masked(
-                    captioner, spec["counterfactuals"], spec.get("decoding", "beam"), spec.get("gender", False)
-                )
+                captioner = load()
+                tally = tally_masked(captioner, folder, spec.get("decoding", "beam"), spec.get("gender", False))
                 if spec.get("attribution"):
-                    add_attribution(tally, captioner, spec["counterfactuals"])
+                    add_attribution(tally, captioner, folder)
                 write_json(path, {name: rows.tolist() for name, (rows, _) in tally.metrics.items()})
             tally = Tally()
             for name, rows in read_json(path).items():
                 tally.add_ratio(name, *np.array(rows).T)
             return tally, tally.scores() | {"sample_sizes": tally.sample_sizes()}
-        references = Source(spec["references"], split=spec.get("split"))
-        benchmark = Benchmark.load(
-            references, spec.get("instances"), spec.get("synonyms"), spec.get("by_character", False)
-        )
+        reading = {name: spec[name] for name in ("instances", "synonyms", "by_character") if name in spec}
+        benchmark = Benchmark.load(Source(spec["references"], split=spec.get("split")), **reading)
         if not path.exists():
-            predictions = predict(load_captioner(model, **row), benchmark, spec["images"], **options)
+            predictions = predict(load(), benchmark, spec["images"], **options)
             ids = benchmark.coco_results([prediction["caption"] for prediction in predictions])
             write_json(path, [first | rest for first, rest in zip(ids, predictions, strict=True)])
         predictions = read_json(path)
         tally = tally_captions([prediction["caption"] for prediction in predictions], benchmark)
         scores = score_predictions(predictions, benchmark, spec.get("java", ()), tally)
-        return tally, scores | (entity_summary(predictions) if "suppressed_share" in predictions[0] else {}) | {
-            "predictions": path.name
-        }
+        scores |= entity_summary(predictions) if "suppressed_share" in predictions[0] else {}
+        return tally, scores | {"predictions": path.name}
 
     def _write(self, name: str, tallies: dict[str, Tally], scores: dict[str, Any]) -> str:
         comparison = compare(tallies)
@@ -162,13 +151,8 @@ class Experiment:
         if earlier.get("sweep") == spec and earlier.get("inputs", inputs) == inputs:
             return (self.output / f"{name}.md").read_text(encoding="utf-8")
         grid = [dict(zip(spec["grid"], values, strict=True)) for values in product(*spec["grid"].values())]
-        rows = {
-            ", ".join(f"{key}={value}" for key, value in settings.items()): {
-                "model": spec["model"],
-                "settings": settings,
-            }
-            for settings in grid
-        }
+        labels = (", ".join(f"{key}={value}" for key, value in point.items()) for point in grid)
+        rows = {label: {"model": spec["model"], "settings": point} for label, point in zip(labels, grid, strict=True)}
         text, scores = self._compare(name, spec["benchmarks"], rows)
         best = rows[max(scores, key=lambda label: scores[label]["cider"])]["settings"]
         if spec.get("store"):
@@ -181,12 +165,9 @@ class Experiment:
         spec = self._entry("plots", name)
         self.table(spec["table"])
         scores = read_json(self.output / f"{spec['table']}.json")["systems"]
-        figure = require("matplotlib.figure", "plots").Figure(
-            figsize=(3.6 * len(spec["metrics"]), 3), layout="constrained"
-        )
-        for axes, metric in zip(
-            figure.subplots(1, len(spec["metrics"]), squeeze=False)[0], spec["metrics"], strict=True
-        ):
+        metrics, figures = spec["metrics"], require("matplotlib.figure", "plots")
+        figure = figures.Figure(figsize=(3.6 * len(metrics), 3), layout="constrained")
+        for axes, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
             for label, points in spec["lines"].items():
                 axes.plot(list(points), [scores[row][metric] for row in points.values()], "o-", label=label)
             axes.axhline(next(iter(scores.values()))[metric], color="grey", linestyle="--", label=next(iter(scores)))

@@ -151,14 +151,9 @@ def synthesize(
     settings |= {"encoders": encoder_record(embed.encoder, embed.retrieval_encoder), "held_out": bool(held_out_heads)}
     if diffuser:
         settings |= drawing | {"generator": folder_digest(Path(generator)) if Path(generator).is_dir() else generator}
+    inputs = input_digests({"images": images, "held-out heads": held_out_heads}, Path(output))
     with processes.first_on_each_machine():
-        shards = Shards.create(
-            output,
-            KIND,
-            -(-len(corpus) // shard_size),
-            settings,
-            input_digests({"images": images, "held-out heads": held_out_heads}, Path(output)),
-        )
+        shards = Shards.create(output, KIND, -(-len(corpus) // shard_size), settings, inputs)
 
     todo = [number for number in shards.missing() if processes.owns(number)][:max_shards]
     total = sum(len(corpus[number * shard_size : (number + 1) * shard_size]) for number in todo)
@@ -175,10 +170,7 @@ def synthesize(
                     drawn += [_own_image(folder, caption) for caption in batch]
                 progress.update(len(batch))
             rows = _rows(shard_captions, drawn, embed, keep_images)
-            shards.write(
-                number,
-                [row | {"index": first + place, "seed": seeds[place]} for place, row in enumerate(rows)],
-                _features(keep_images),
-            )
+            rows = [row | {"index": first + place, "seed": seeds[place]} for place, row in enumerate(rows)]
+            shards.write(number, rows, _features(keep_images))
     processes.wait()
     return write_summary(shards) if processes.is_main else {}

@@ -85,11 +85,8 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
         raise NesError("Validation needs both --eval-captions and --eval-images.")
     corpus = load_captions(arguments.source, arguments.streaming)
     opening = next(corpus.iter(arguments.datastore_size)) if arguments.streaming else corpus.to_dict()
-    pairs = (
-        read_pairs(arguments.eval_captions, arguments.eval_images, "validation")
-        if arguments.eval_captions and arguments.eval_images
-        else []
-    )
+    references, photos = arguments.eval_captions, arguments.eval_images
+    pairs = read_pairs(references, photos, "validation") if references and photos else []
     model = _model(settings, arguments, opening["caption"])
     if arguments.datastore:
         model.use_datastore(arguments.datastore)
@@ -117,10 +114,5 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
     for encoder in (model.parts.encoder, model.parts.retrieval_encoder):
         encoder.unload()
     model.datastore.release()
-    return NesTrainer(
-        model,
-        arguments,
-        CaptionBatches(model, arguments, chunks, prepare.input_noise),
-        validate,
-        steps_per_epoch=steps_per_epoch,
-    )
+    batches = CaptionBatches(model, arguments, chunks, prepare.input_noise)
+    return NesTrainer(model, arguments, batches, validate, steps_per_epoch=steps_per_epoch)

@@ -62,11 +62,8 @@ class Regularised(torch.nn.Module):
     def _masked_objects(self, cases: Sequence[Case]) -> torch.Tensor:
         """ObjMLM: the likelihood of the object phrases, when all their tokens are hidden from the context."""
         tokenizer = self.captioner.tokenizer
-        blank = next(
-            token
-            for token in (tokenizer.mask_token_id, tokenizer.unk_token_id, self.captioner.end_token)
-            if token is not None
-        )
+        choices = (tokenizer.mask_token_id, tokenizer.unk_token_id, self.captioner.end_token)
+        blank = next(token for token in choices if token is not None)
         ids, mask = self._pad([case.tokens for case in cases])
         hidden = torch.zeros_like(mask)
         for row, case in enumerate(cases):
