@@ -8,7 +8,6 @@ import shutil
 import pytest
 import tiny
 import torch
-from PIL import Image
 
 import nes_hf
 from nes_hf.evaluation.calibration import fit_logistic
@@ -123,4 +122,4 @@ def test_calibrate_gives_a_checkpoint_confidence(cli, world, checkpoint, photos,
     (draft,) = model.write_candidates(model.start_drafts(model.read(*model.embed(**model.processor(photos[0])))), {})
     true, false = (model.chooser.describe_choice(draft, f"A {thing} on the grass.", 0) for thing in ("dog", "bus"))
     assert true.noun_confidence["dog"] > 3 * false.noun_confidence["bus"]
-    assert row["confidence"] > 2 * model.caption(Image.new("RGB", (48, 40), "purple"))[0].confidence
+    assert (row["confidence"], row["noun_confidence"]) == (true.confidence, true.noun_confidence)

@@ -90,6 +90,23 @@ def test_generation_arguments_hold(model, photos):
     assert len(model.generate(**inputs, num_return_sequences=7)) == 14
 
 
+def test_rejected_entities_reach_both_the_loss_and_the_decoding(model, photos):
+    inputs, results = model.processor(photos, tiny.CAPTIONS[::3]), []
+    for strength in (1.0, 0.0):
+        model.config.change(suppression_threshold=0.0, suppression_strength=strength)
+        results.append((model(**inputs).loss, captions(model, photos)))
+    (whole_loss, whole), (erased_loss, erased) = results
+    assert erased_loss > whole_loss and erased != whole
+
+
+def test_decap_replaces_a_photo_by_a_weighted_mean_of_captions(model, photos):
+    features, queries = model.embed(**model.processor(photos[0]))
+    memory = torch.cat(list(model.datastore.all_features()))
+    expected = (memory @ features[0] / model.calibration.temperature).softmax(0) @ memory
+    model.config.change(project_onto_datastore=True)
+    torch.testing.assert_close(model.read(features, queries)[0].features, expected / expected.norm())
+
+
 def test_details(model, photos):
     (own,) = model.caption(photos[0])
     assert own.entities and own.rejected_entities and not set(own.entities) & set(own.rejected_entities)
