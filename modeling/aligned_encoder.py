@@ -13,8 +13,9 @@ from torch import nn
 from torch.nn.functional import normalize
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedTokenizerBase
 
-from .encoders import Calibration, Encoder, Hub, auto_options, split_revision
+from .encoders import Calibration, Encoder
 from .errors import loading
+from .hub_names import Hub, auto_options, split_revision
 from .int8 import use_int8
 from .ownership import ATTRIBUTES, NO_CONVERSION
 from .photos import View

@@ -15,9 +15,10 @@ from .configuration_nes import NesConfig
 from .constraints import Spellings
 from .datastore import Datastore
 from .detection import Detector
-from .encoders import Calibration, Encoder, Hub, split_revision
+from .encoders import Calibration, Encoder
 from .entities import Vocabulary
 from .errors import NesError, loading
+from .hub_names import Hub, split_revision
 from .ngrams import Rarity, count_ngrams
 from .objects import OBJECT_NAMES
 from .ownership import saving_into

@@ -12,8 +12,9 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from torch import nn
 
-from .encoders import Calibration, Encoder, Hub, split_revision
+from .encoders import Calibration, Encoder, calibration_from_logits
 from .errors import NesError, loading
+from .hub_names import Hub, split_revision
 from .photos import View
 from .storage import copy_files, digest, folder_digests, read_json
 
@@ -50,7 +51,9 @@ class ClipEncoder(Encoder):
             else:
                 model, preprocess = self._find_pretrained()
         self.width, tag = model["embed_dim"], self.name.rpartition(":")[2]
-        self.calibration, self.is_calibrated = PUBLISHED_CALIBRATIONS.get(tag, CLIP), tag in PUBLISHED_CALIBRATIONS
+        if tag in PUBLISHED_CALIBRATIONS:
+            self.calibration = PUBLISHED_CALIBRATIONS[tag]
+        self.is_calibrated = tag in PUBLISHED_CALIBRATIONS
         size = model["vision_cfg"].get("image_size", 224)
         self.view = View(
             size=size if isinstance(size, int) else size[0],
@@ -73,6 +76,13 @@ class ClipEncoder(Encoder):
         folder = checkpoint / name.removeprefix("local-dir:")
         is_local = name.startswith("local-dir:") or os.path.isfile(folder / CONFIG)
         return cls(f"local-dir:{folder.resolve()}" if is_local else name, hub)
+
+    @cached_property
+    def calibration(self) -> Calibration:  # type: ignore[override]
+        """What the model's own logit scale and bias say of its cosines, until captions or photos refine it."""
+        model = self.tower("both")
+        bias = None if getattr(model, "logit_bias", None) is None else float(model.logit_bias)
+        return calibration_from_logits(float(model.logit_scale), bias, self.width)
 
     @property
     def is_local(self) -> bool:
@@ -127,7 +137,8 @@ class ClipEncoder(Encoder):
         for module in model.modules():
             if not isinstance(module, nn.BatchNorm2d):
                 for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
-                    tensor.data = tensor.data.to(self.dtype) if tensor.is_floating_point() else tensor.data
+                    if tensor.is_floating_point() and tensor.ndim:  # nor is the logit scale rounded
+                        tensor.data = tensor.data.to(self.dtype)
         return model
 
     @cached_property

@@ -23,6 +23,8 @@ from .settings import (
 from .storage import FORMAT_VERSION
 
 CHOICES = {
+    "text_tower": ("auto", "exact", "quick"),
+    "modality_gap": ("none", "projection", "moments"),
     "entity_source": ("similarity", "classifier", "votes", "all", "none"),
     "suppression": ("fixed", "top_k", "top_k_minus_one", "proportional", "none"),
     "caption_from": ("decoder", "candidates", "nearest"),

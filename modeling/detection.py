@@ -10,8 +10,8 @@ import transformers
 from PIL import Image
 
 from .devices import choose_dtype
-from .encoders import Hub, auto_options, split_revision
 from .errors import loading
+from .hub_names import Hub, auto_options, split_revision
 from .objects import OBJECTS
 from .terms import TermList
 

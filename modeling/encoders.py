@@ -1,24 +1,31 @@
 """What every encoder offers: photos and texts as unit vectors of one space."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.nn.functional import normalize
 
 from .devices import choose_dtype, choose_int8, has_quick_int8
+from .errors import NesError
+from .hub_names import Hub
 from .onednn import onednn_matmul
 from .photos import View
+from .quick_text import QuickTextTower
 from .terms import check_length
 
 logger = logging.getLogger(__name__)
 
-Hub = dict[str, Any]  # token, cache_dir and local_files_only, as the user gave them
+TRUE_PAIR_SCORE = 0.8  # the mean CLIPScore in Table 11 of the NES paper
+CLIP_MATCH_LOGIT = 32  # the logit of a true pair under OpenAI's CLIP
+ENTITY_MARGIN = 12  # logits by which the paper's entity threshold lies below that
+SHORT_LIST = 1000  # texts, up to which the true tower is quick enough
 TEXT_BATCH = 128
 CPU_PHOTO_BATCH = 8  # more photos at once are slower, since their activations outgrow the caches
 
@@ -35,17 +42,28 @@ class Calibration:
     query_noise: float  # the same for its retrieval query
 
 
-def split_revision(name: str, hub: Hub) -> tuple[str, Hub]:
-    """Return the repository and Hub options of a name that may be pinned, as in `owner/model@revision`."""
-    if "@" not in name or Path(name).exists():
-        return name, hub
-    repository, revision = name.rsplit("@", 1)
-    return repository, {**hub, "revision": revision}
+def with_match_cosine(calibration: Calibration, match: float) -> Calibration:
+    """Return a calibration for an encoder whose photos have about this cosine with their own captions."""
+    threshold = match - ENTITY_MARGIN * calibration.temperature
+    return replace(calibration, score_scale=TRUE_PAIR_SCORE / max(match, 0.01), entity_threshold=threshold)
 
 
-def auto_options(hub: Hub) -> Hub:
-    """Return Hub options for an Auto model, whose search for an adapter has to be given them again."""
-    return {**hub, "adapter_kwargs": dict(hub)}
+def calibration_from_logits(log_scale: float | None, bias: float | None, width: int) -> Calibration:
+    """Return what a model's logit scale and bias imply, which for OpenAI's CLIP is the published figures."""
+    temperature, spread = 0.01 if log_scale is None else math.exp(-log_scale), (512 / width) ** 0.5
+    noise = {"input_noise": spread * 0.016**0.5, "query_noise": spread * 0.04**0.5}
+    # A sigmoid loss puts a true pair just past a logit of zero. A softmax fixes no level, so it is taken as CLIP's.
+    match = -bias * temperature if bias and bias < 0 else CLIP_MATCH_LOGIT * temperature
+    return with_match_cosine(Calibration(0, 0, synonym_threshold=0.95, temperature=temperature, **noise), match)
+
+
+class Moments(NamedTuple):
+    """The mean and deviation of photos' and of captions' vectors, in each dimension."""
+
+    photo_mean: torch.Tensor
+    photo_deviation: torch.Tensor
+    text_mean: torch.Tensor
+    text_deviation: torch.Tensor
 
 
 class Encoder(ABC):
@@ -64,7 +82,12 @@ class Encoder(ABC):
     photo_tower_id: str  # these two name the caches
     text_tower_id: str
     has_int8 = False
-    is_calibrated = True  # False where `calibration` is borrowed from other weights
+    has_slow_text_tower = False
+    is_calibrated = True  # False while `calibration` only follows from the logit scale
+    fitted_on: dict[str, int] | None = None  # how many captions and photos, once anything was fitted for it
+    moments: Moments | None = None
+    quick_text_tower: QuickTextTower | None = None
+    text_tower = "auto"  # the setting of that name
 
     def __init__(self, hub: Hub | None = None) -> None:
         self.hub = hub or {}
@@ -90,6 +113,17 @@ class Encoder(ABC):
             self.device, self.dtype, self.int8 = wanted
             self.unload()  # casting back would not undo the rounding
         return self
+
+    def take_calibration(self, calibration: Calibration, fitted_on: dict[str, int]) -> None:
+        """Use a fitted calibration, which from now on is saved with the encoder."""
+        self.calibration, self.fitted_on, self.is_calibrated = calibration, fitted_on, True
+
+    def quick_tower_for(self, count: int) -> QuickTextTower | None:
+        """Return the quick text tower if so many texts should go through it, as a long list does on a CPU."""
+        if self.text_tower == "quick" and not self.quick_text_tower:
+            raise NesError(f"{self.name} has no quick text tower. `nes-hf fit-encoder` makes one.")
+        saves_time = self.text_tower == "auto" and self.device.type == "cpu" and count > SHORT_LIST
+        return self.quick_text_tower if saves_time or self.text_tower == "quick" else None
 
     def unload(self) -> None:
         """Free the towers, which load again on their next use."""

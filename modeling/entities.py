@@ -25,6 +25,7 @@ class Reading:
     retrieved: list[Entry] = field(default_factory=list)
     kept: Scores = field(default_factory=dict)
     rejected: Scores = field(default_factory=dict)
+    mapper_input: torch.Tensor | None = None  # in place of `features`, once the modality gap is closed
 
 
 class Vocabulary:

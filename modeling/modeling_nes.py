@@ -20,6 +20,7 @@ from .detection import Verdicts
 from .drafts import Draft, revise_entities, write_until_enough
 from .entities import Reading, sort_entities
 from .errors import NesError
+from .modality_gap import match_moments, project_onto_captions
 from .onednn import onednn_matmul
 from .photos import PhotoSource, load_photo
 from .pipeline_nes import NesPipeline  # noqa: F401  (transformers fetches only the files that this one imports)
@@ -95,7 +96,10 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         """Return each embedding with its nearest captions, leaving out those whose marks are in `exclude`."""
         config, store, readings = self.config, self.datastore, []
         wide = config.consensus_captions if config.caption_from == "candidates" or config.confidence else 1
-        cosines, rows = store.search(queries, max(config.retrieved_captions, config.fused_captions, wide), exclude)
+        projected = config.projected_captions if config.modality_gap == "projection" else 0
+        cosines, rows = store.search(
+            queries, max(config.retrieved_captions, config.fused_captions, wide, projected), exclude
+        )
         for vector, near, found in zip(features.float().cpu(), cosines.tolist(), rows.tolist(), strict=True):
             found = [row for row in found if row >= 0]
             readings.append(Reading(vector, found, near[: len(found)], [store[row] for row in found]))
@@ -107,10 +111,20 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
             sort_entities(reading, self.vocabulary, self.config, self.calibration)
         return readings
 
-    def project(self, readings: list[Reading]) -> list[Reading]:
-        """Return the readings as they are or, for DeCap, with each photo replaced by a weighted mean of captions."""
+    def _across_gap(self, reading: Reading) -> torch.Tensor | None:
+        config, moments = self.config, self.parts.encoder.moments
+        if config.modality_gap == "projection" and (rows := reading.rows[: config.projected_captions]):
+            captions = self.datastore.features_of(torch.tensor(rows))
+            temperature = config.projection_softness * self.calibration.temperature
+            return project_onto_captions(captions @ reading.features, captions, temperature)
+        if config.modality_gap == "moments" and moments is None:
+            raise NesError("modality_gap: moments needs an encoder from `nes-hf fit-encoder --photos`.")
+        return match_moments(reading.features, moments) if config.modality_gap == "moments" and moments else None
+
+    def close_gap(self, readings: list[Reading]) -> list[Reading]:
+        """Return the readings with each photo's vector moved to where captions lie, as the settings say."""
         if not self.config.project_onto_datastore:
-            return readings
+            return [replace(reading, mapper_input=self._across_gap(reading)) for reading in readings]
         features, memory = (
             torch.stack([reading.features for reading in readings]),
             torch.cat(list(self.datastore.all_features())),
@@ -122,7 +136,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         self, features: torch.Tensor, queries: torch.Tensor, exclude: Sequence[Collection[int]] | None = None
     ) -> list[Reading]:
         """Retrieve captions for each embedding, and sort their entities into kept and rejected."""
-        return self.project(self.sort_entities(self.retrieve(features, queries, exclude)))
+        return self.close_gap(self.sort_entities(self.retrieve(features, queries, exclude)))
 
     def prompt_tokens(self, entities: Sequence[Sequence[str]]) -> list[list[int]]:
         """Return the tokens of the prompt for each list of entities."""
@@ -133,7 +147,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
     def condition(self, readings: Sequence[Reading]) -> dict[str, torch.Tensor]:
         """Return readings as the tensors that `forward` takes in place of pixels, padded with zeros."""
         prompt_ids, prompt_mask = pad_tokens(self.prompt_tokens([list(reading.kept) for reading in readings]))
-        features = torch.stack([reading.features for reading in readings])
+        features = torch.stack([item.features if item.mapper_input is None else item.mapper_input for item in readings])
         inputs = {"features": features, "prompt_ids": prompt_ids, "prompt_mask": prompt_mask}
         if count := self.config.fused_captions:
             rows = [(reading.rows + [-1] * count)[:count] for reading in readings]
@@ -178,7 +192,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
             features, queries = self.embed(pixel_values, retrieval_pixel_values)
             readings = self.retrieve(features, queries)
             readings = self.sort_entities(readings)
-            inputs = self.condition(self.project(readings))
+            inputs = self.condition(self.close_gap(readings))
         prefix = self.map_to_prefix(inputs)
         prefix, share = self.suppress(prefix, inputs)
         states = caption_states(self.decoder, prefix, *self._prompt(inputs), input_ids, mask.bool())
@@ -314,7 +328,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         features, queries = self.embed(pixel_values, retrieval_pixel_values)
         readings = self.retrieve(features, queries)
         readings = self.sort_entities(readings)
-        readings = self.project(readings)
+        readings = self.close_gap(readings)
         if plain and not control:
             return self.decode(readings, **options)  # map to a prefix, suppress, GPT-2
         drafts = self.start_drafts(readings, **control)

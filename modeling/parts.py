@@ -9,12 +9,14 @@ from typing import Any
 from transformers import GPT2Tokenizer, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
+from .clip_encoder import CLIP
 from .configuration_nes import NesConfig
 from .datastore import Datastore
-from .encoder_kinds import load_encoder
-from .encoders import Encoder, Hub
+from .encoder_kinds import load_encoder, save_encoder
+from .encoders import Encoder
 from .entities import Vocabulary
 from .errors import NesError, loading
+from .hub_names import Hub
 from .ownership import ATTRIBUTES, NO_CONVERSION
 from .privacy import card_without_secrets, history_without_secrets
 from .processing_nes import NesProcessor
@@ -26,6 +28,16 @@ REMOTE_CODE = {
     "auto_map": {"AutoConfig": "configuration_nes.NesConfig", "AutoModel": "modeling_nes.NesModel"},
     "custom_pipelines": {"image-to-text": {"impl": "pipeline_nes.NesPipeline", "pt": ["AutoModel"]}},
 }
+
+
+def load_encoders(folder: Path, config: NesConfig, hub: Hub) -> tuple[Encoder, Encoder]:
+    """Return a checkpoint's feature encoder and its retrieval encoder, which may be the same object."""
+    names, kinds = filter(None, (config.encoder, config.retrieval_encoder)), config.encoder_kinds or {}
+    encoders = [load_encoder(name, hub, folder, kinds.get(name)) for name in names]
+    for encoder in encoders:
+        if encoder.kind == "open_clip" and encoder.fitted_on is None:  # the figures that it was trained with
+            encoder.calibration, encoder.is_calibrated = CLIP, True
+    return encoders[0], encoders[-1]
 
 
 def encoder_record(encoder: Encoder, retrieval_encoder: Encoder) -> dict[str, dict[str, str]]:
@@ -56,7 +68,7 @@ def fetch_checkpoint(name: str | os.PathLike, hub: Hub, **where: Any) -> Path:
 def checkpoint_file_names() -> list[str]:
     """Return the files that saving a checkpoint may write, those of local towers aside."""
     names = "config generation_config history manifest processor_config terms tokenizer tokenizer_config"
-    names += " datastore/manifest datastore/terms encoder/aligned encoder/open_clip_config"
+    names += " datastore/manifest datastore/terms encoder/aligned encoder/fitted encoder/open_clip_config"
     others = ["model.safetensors", "terms.safetensors", "datastore/captions.jsonl", "datastore/index.faiss"]
     return [*(f"{name}.json" for name in names.split()), *others, *(path.name for path in _source_files())]
 
@@ -128,9 +140,7 @@ class Parts:
     @classmethod
     def load(cls, folder: Path, config: NesConfig, hub: Hub) -> "Parts":
         """Read the parts from a checkpoint's folder."""
-        names, kinds = filter(None, (config.encoder, config.retrieval_encoder)), config.encoder_kinds or {}
-        encoders = [load_encoder(name, hub, folder, kinds.get(name)) for name in names]
-        encoder, retrieval = encoders[0], encoders[-1]
+        encoder, retrieval = load_encoders(folder, config, hub)
         datastore = Datastore.load(folder / "datastore", verify=False)  # the checkpoint's manifest covers it
         with loading(f"the checkpoint {folder}"):
             vocabulary = load_vocabulary(folder, config.entity_templates, encoder.embed_texts, datastore.terms)
@@ -161,6 +171,6 @@ class Parts:
         encoders = {"encoder": self.encoder, "retrieval_encoder": self.retrieval_encoder}
         if self.retrieval_encoder is self.encoder:
             del encoders["retrieval_encoder"]
-        names = {role: encoder.save(folder, role) for role, encoder in encoders.items()}
+        names = {role: save_encoder(encoder, folder, role) for role, encoder in encoders.items()}
         kinds = {names[role]: encoder.kind for role, encoder in encoders.items()}
         return REMOTE_CODE | {"retrieval_encoder": None, **names, "encoder_kinds": kinds}

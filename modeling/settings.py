@@ -12,6 +12,7 @@ class EncoderSettings:
     encoder: str = "ViT-B-32"
     retrieval_encoder: str | None = "RN50"  # None: the same as `encoder`
     encoder_precision: str = "auto"  # fastest: also int8, on a CPU where that is the quickest
+    text_tower: str = "auto"  # exact, quick, or auto: the quick one for a long corpus on a CPU
 
 
 @settings_group
@@ -21,6 +22,9 @@ class RetrievalSettings:
     retrieved_captions: int = 9  # whose entities are sorted
     fused_captions: int = 5  # that the mapper attends to; 0 switches the fusion off
     project_onto_datastore: bool = False  # DeCap
+    modality_gap: str = "none"  # how a photo's vector is moved to the captions' for the mapper
+    projected_captions: int = 60  # for `projection`
+    projection_softness: float = 2.0  # its temperature, as a multiple of the encoder's own
 
 
 @settings_group

@@ -13,11 +13,13 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import nes_hf
+from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.data.captions import Caption
 from nes_hf.data.recipes import RECIPES
 from nes_hf.evaluation.analyses import retrieval_figures
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.comparison import compare
+from nes_hf.evaluation.misleading import predict_misled, tally_misled
 from nes_hf.evaluation.modules import module_path
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.evaluation.tally import Tally, auc
@@ -159,6 +161,19 @@ def test_analyses(cli, world, checkpoint):
     corpus = ["--encoders", world / "encoder", "--captions", world / "captions.txt"]
     retrieval = json.loads(cli("analyse", "retrieval", *corpus, *benchmark)[1])
     assert retrieval["encoder, photo"]["recall"] == retrieval["encoder, text"]["recall"] == 100
+
+
+def test_misleading_retrieval_reaches_the_caption_of_a_model_that_trusts_it(world, model):
+    benchmark, captioner = Benchmark.load(world / "captions.json"), NesCaptioner(model)
+    shares = []
+    for source in ("nearest", "decoder"):
+        model.config.change(caption_from=source)
+        predictions = predict_misled(captioner, benchmark, world / "images", 3)
+        shares.append(tally_misled(predictions, OBJECTS).scores()["misled"])
+    for row, item in zip(predictions, benchmark.items, strict=True):
+        assert row["absent_object"] not in item.truth
+        assert sum(row["absent_object"] in text for text in row["retrieved_captions"]) >= 3
+    assert 15 < shares[0] < 55 and shares[1] < shares[0]  # the nearest caption is one of the three a third of the time
 
 
 def test_an_experiment_runs_every_baseline_sweeps_and_resumes(cli, world, flags, tmp_path, monkeypatch):

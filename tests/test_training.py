@@ -13,6 +13,7 @@ from nes_hf.preparation.tagging import tag_terms
 from nes_hf.training import trainer as trainer_module
 from nes_hf.training.arguments import merge_settings, split_settings
 from nes_hf.training.assembly import cut_tokenizer
+from nes_hf.training.batches import mislead_neighbours
 from nes_hf.training.stage_one import stage_one
 
 ONE_SGD_STEP = {"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0.0, "max_steps": 1, "dropout": 0.0}
@@ -163,3 +164,11 @@ def test_spacy_builds_a_term_list():
     pytest.importorskip("en_core_web_sm", reason="spaCy's English model is not installed")
     terms = tag_terms(["Two men ride horses in front of a television.", "A man is holding a fire hydrant."] * 4)
     assert terms.find("The guy's horse, a TV, two fire hydrants at the front") == ["man", "horse", "tv", "fire hydrant"]
+
+
+def test_misleading_retrieval_swaps_a_third_of_the_neighbours():
+    neighbours = torch.arange(400)[:, None].repeat(1, 9)
+    swapped = mislead_neighbours(neighbours, 0.25, torch.Generator().manual_seed(0))
+    counts = (swapped != neighbours).sum(1)
+    assert set(counts.tolist()) == {0, 3} and (counts > 0).float().mean() == pytest.approx(0.25, abs=0.06)
+    assert ((swapped == neighbours) | (swapped == (neighbours - 1) % 400)).all()

@@ -1,6 +1,7 @@
 """Tiny random models of the real architectures, and a toy world whose photos' colours tell their captions."""
 
 import json
+import math
 import random
 
 import torch
@@ -91,6 +92,39 @@ def write_backbones(folder):
     text = tf.BertModel(tf.BertConfig(vocab_size=len(words), **SMALL))
     torch.nn.init.normal_(text.embeddings.word_embeddings.weight)
     save(folder / "text", text, words)
+
+
+def write_dual_encoder(folder, kind):
+    """A random CLIP, SigLIP, SigLIP 2 (NaFlex), or a pair of towers that has no class of its own."""
+    torch.manual_seed(0)
+    tokenizer = clip_tokenizer(48) if kind == "clip" else bert_tokenizer()
+    if kind == "siglip2":  # whose tokenizer pads on the left
+        names = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *"▁.abcdefghijklmnopqrstuvwxyz"]
+        tokenizer = tf.Siglip2Tokenizer(vocab={name: row for row, name in enumerate(names)}, merges=[])
+    text = {"vocab_size": len(tokenizer), "max_position_embeddings": 48, **SMALL}
+    text |= {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id, "pad_token_id": 0}
+    vision, square = {"image_size": 16, "patch_size": 4, **SMALL}, {"height": 16, "width": 16}
+    if kind == "clip":
+        model = tf.CLIPModel(tf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=24))
+        return save(folder, model, tokenizer, tf.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=square))
+    if kind == "other":
+        config = tf.VisionTextDualEncoderConfig.from_vision_text_configs(
+            tf.ViTConfig(**vision), tf.BertConfig(**text), projection_dim=24
+        )
+        return save(folder, tf.VisionTextDualEncoderModel(config), tokenizer, tf.SiglipImageProcessor(size=square))
+    if kind == "siglip":
+        model, pixels = (
+            tf.SiglipModel(tf.SiglipConfig(text_config=text, vision_config=vision)),
+            tf.SiglipImageProcessor(size=square),
+        )
+    else:
+        model = tf.Siglip2Model(
+            tf.Siglip2Config(text_config=text, vision_config={"patch_size": 4, "num_patches": 16, **SMALL})
+        )
+        pixels = tf.Siglip2ImageProcessor(patch_size=4, max_num_patches=16)
+    model.logit_scale.data.fill_(math.log(100))
+    model.logit_bias.data.fill_(-15)
+    return save(folder, model, tokenizer, pixels)
 
 
 def write_diffusion(folder):

@@ -20,6 +20,7 @@ _HOMES = {
     "evaluate_predictions": "evaluation.evaluating",
     "explain": "counterfactual.attribution",
     "export": "hub.publishing",
+    "fit_encoder": "preparation.fitting",
     "index": "preparation.indexing",
     "load_captioner": "captioners.kinds",
     "load_model": "hub.loading",

@@ -9,8 +9,8 @@ from nes_hf.captioners.base import Captioner
 from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.captioners.transformers_captioners import Blip, Blip2, EncoderDecoder
 from nes_hf.hub.loading import STARTER, locate
-from nes_hf.modeling.encoders import split_revision
 from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.hub_names import split_revision
 from nes_hf.modeling.parts import HUB_OPTIONS
 
 CAPTIONERS: dict[str, type[Captioner]] = {

@@ -9,8 +9,8 @@ import transformers
 
 from nes_hf.captioners.base import Captioner
 from nes_hf.modeling.devices import choose_device
-from nes_hf.modeling.encoders import split_revision
 from nes_hf.modeling.errors import NesError, loading, require
+from nes_hf.modeling.hub_names import split_revision
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.preparation.cache import photo_file
 

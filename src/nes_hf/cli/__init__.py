@@ -14,7 +14,7 @@ from nes_hf.cli.flags import Parser
 from nes_hf.modeling.errors import NesError, printable
 
 COMMANDS = (
-    *("caption", "index", "train", "align", "synthesize", "counterfactuals", "calibrate"),
+    *("caption", "index", "train", "align", "fit-encoder", "synthesize", "counterfactuals", "calibrate"),
     *("evaluate", "analyse", "experiment", "explain", "demo", "export", "push"),
 )
 
@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
-        module = import_module(f"{__name__}.{name}")
+        module = import_module(f"{__name__}.{name.replace('-', '_')}")
         command = commands.add_parser(
             name,
             help=module.__doc__,

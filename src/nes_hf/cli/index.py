@@ -17,6 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--fresh-terms", action="store_true", help="add the nouns that spaCy finds in the captions")
     parser.add_argument("--spacy-model", help="a spaCy model's name or folder")
     parser.add_argument("--index", dest="kind", choices=["auto", "exact", "approximate", "compressed"])
+    parser.add_argument(
+        "--text-tower", choices=["auto", "exact", "quick"], help="auto: quick for a long corpus on a CPU"
+    )
     shared.add_hardware(parser)
     shared.add_overwrite(parser)
 
@@ -25,5 +28,7 @@ def run(**flags: Any) -> None:
     """Build the datastore and say how many captions it holds."""
     from nes_hf.preparation.indexing import index
 
+    if "text_tower" in flags:
+        flags["settings"] = shared.take(flags, "text_tower")
     store = index(shared.take_source(flags), **flags)
     print(f"{printable(flags['output'])} holds {len(store)} captions. Use it with --datastore.")

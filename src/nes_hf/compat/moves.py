@@ -35,6 +35,7 @@ MOVES = {
     "modeling.confidence:caption_signals": "compat.adapters",
     "modeling.describing:Description": "modeling.description",
     "modeling.describing:account draft_captions evidence_of rank": "compat.adapters",
+    "modeling.encoders:auto_options split_revision": "modeling.hub_names",
     "modeling.parts:publish_draft": "compat.adapters",
     "modeling.products:OneDnnProducts": "modeling.onednn:OneDnnMatmul",
     "modeling.products:quick_products": "modeling.onednn:onednn_matmul",

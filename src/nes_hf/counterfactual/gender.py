@@ -49,7 +49,7 @@ def skew(
         if not is_rejected(record)
         for caption in captions_of(record, source, where)
     ]
-    genders = [gender_of(row["caption"]) for row in rows]
+    genders = [gender_of(str(row["caption"])) for row in rows]
     common, rare = ("female", "male") if reverse else ("male", "female")
     thinned = [number for number, gender in enumerate(genders) if gender == rare]
     random.Random(seed).shuffle(thinned)

@@ -13,6 +13,6 @@ from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 def clip_scores(captions: Sequence[str], photos: Sequence[PhotoSource], encoder: str = "ViT-B-32") -> list[float]:
     """Return each caption's CLIPScore, which is the published metric only with the default encoder."""
     model, _ = open_encoders(encoder, None, choose_device(), "float32")
-    texts = embed_captions(model, [f"A photo depicts {caption}" for caption in captions]).float()
+    texts = embed_captions(model, [f"A photo depicts {caption}" for caption in captions], exact=True).float()
     cosines = torch.cosine_similarity(model.project(encode_photo_files(model, photos)), texts)
     return (model.calibration.score_scale * cosines.clamp(min=0)).tolist()

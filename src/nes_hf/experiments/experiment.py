@@ -17,6 +17,7 @@ from nes_hf.data.recipes import with_switches
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
 from nes_hf.evaluation.masked import add_attribution, tally_masked
+from nes_hf.evaluation.misleading import predict_misled, tally_misled
 from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally
@@ -109,10 +110,15 @@ class Experiment:
         reading = {name: spec[name] for name in ("instances", "synonyms", "by_character") if name in spec}
         benchmark = Benchmark.load(Source(spec["references"], split=spec.get("split")), **reading)
         if not path.exists():
-            predictions = predict(load(), benchmark, spec["images"], **options)
+            if count := spec.get("misleading"):
+                predictions = predict_misled(load(), benchmark, spec["images"], count)
+            else:
+                predictions = predict(load(), benchmark, spec["images"], **options)
             ids = benchmark.coco_results([prediction["caption"] for prediction in predictions])
             write_json(path, [first | rest for first, rest in zip(ids, predictions, strict=True)])
         predictions = read_json(path)
+        if spec.get("misleading"):
+            return (tally := tally_misled(predictions, benchmark.objects)), tally.scores()
         tally = tally_captions([prediction["caption"] for prediction in predictions], benchmark)
         scores = score_predictions(predictions, benchmark, spec.get("java", ()), tally)
         scores |= entity_summary(predictions) if "suppressed_share" in predictions[0] else {}

@@ -1,6 +1,5 @@
 """Loading a checkpoint or its encoders by name, ready to run."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,11 @@ from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import Datastore
 from nes_hf.modeling.devices import choose_device, decoder_dtype
 from nes_hf.modeling.encoder_kinds import load_encoder
-from nes_hf.modeling.encoders import Encoder, split_revision
+from nes_hf.modeling.encoders import Encoder
+from nes_hf.modeling.hub_names import split_revision
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.parts import load_encoders
 from nes_hf.modeling.storage import MANIFEST, checksum, read_json, write_json
-
-logger = logging.getLogger(__name__)
 
 STARTER = "starter"
 
@@ -56,7 +55,7 @@ def load_model(
     loaded.config.change(**({} if precision == "auto" else {"encoder_precision": precision}) | (settings or {}))
     loaded.freeze()
     for encoder in (loaded.parts.encoder, loaded.parts.retrieval_encoder):
-        encoder.place(loaded.device, loaded.config.encoder_precision)
+        encoder.place(loaded.device, loaded.config.encoder_precision).text_tower = loaded.config.text_tower
     if datastore is not None:
         loaded.use_datastore(datastore)
     return loaded
@@ -67,8 +66,7 @@ def _open_encoder(name: str) -> Encoder:
     folder = Path(locate(name))
     if not (folder / MANIFEST).is_file():
         return load_encoder(name)
-    config = read_json(folder / "config.json")
-    return load_encoder(config["encoder"], None, folder, (config.get("encoder_kinds") or {}).get(config["encoder"]))
+    return load_encoders(folder, NesConfig(**read_json(folder / "config.json")), {})[0]
 
 
 def open_encoders(name: str, retrieval: str | None, device: torch.device, precision: str) -> tuple[Encoder, Encoder]:
@@ -76,10 +74,6 @@ def open_encoders(name: str, retrieval: str | None, device: torch.device, precis
     opened = {each: _open_encoder(each).place(device, precision) for each in dict.fromkeys([name, retrieval or name])}
     for encoder in opened.values():
         encoder.check_reachable()
-        if not encoder.is_calibrated:
-            logger.warning(
-                "%s takes its thresholds and noise from OpenAI's CLIP. Sweep entity_threshold.", encoder.name
-            )
     return opened[name], opened[retrieval or name]
 
 

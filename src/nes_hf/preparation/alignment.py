@@ -19,8 +19,9 @@ from nes_hf.data.destinations import check_new_folder
 from nes_hf.data.pairs import Pair, read_pairs
 from nes_hf.modeling.aligned_encoder import SETTINGS, AlignedEncoder, Head
 from nes_hf.modeling.devices import choose_device, choose_dtype
-from nes_hf.modeling.encoders import Calibration, split_revision
+from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration
 from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.hub_names import split_revision
 from nes_hf.modeling.ownership import saving_into
 from nes_hf.modeling.photos import View
 from nes_hf.modeling.storage import read_json
@@ -30,7 +31,6 @@ from nes_hf.preparation.folds import FoldHeads, folds_of
 from nes_hf.preparation.non_photos import draw_non_photos
 
 BATCH = 256
-TRUE_PAIR_SCORE = 0.8  # the mean CLIPScore in Table 11 of the NES paper
 
 
 def _optional_json(name: str, file_name: str) -> dict:

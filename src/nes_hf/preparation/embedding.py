@@ -18,21 +18,24 @@ from nes_hf.preparation.cache import cached_rows
 logger = logging.getLogger(__name__)
 
 
-def embed_captions(encoder: Encoder, texts: Sequence[str]) -> torch.Tensor:
-    """Return the texts' vectors through the cache, (texts, width) in float16."""
-    overlong = 0
+def embed_captions(encoder: Encoder, texts: Sequence[str], exact: bool = False) -> torch.Tensor:
+    """Return the texts' vectors through the cache, (texts, width) in float16. `exact` rules out the quick tower."""
+    overlong, quick = 0, None if exact else encoder.quick_tower_for(len(texts))
 
     def compute(rows: list[int]) -> np.ndarray:
         nonlocal overlong
         batch = [texts[row] for row in rows]
+        if quick:
+            return quick.embed_texts(batch, encoder.device).numpy()
         # No text has more tokens than bytes, so only long ones need a count.
         if long := [text for text in batch if len(text.encode()) + 2 > encoder.max_tokens]:
             overlong += encoder.count_overlong(long)
         return encoder.embed_texts(batch).numpy()
 
-    name = f"texts-{digest(encoder.text_tower_id, encoder.dtype)}"
+    name = f"texts-{quick.fingerprint if quick else digest(encoder.text_tower_id, encoder.dtype)}"
     keys = [digest(text.encode()) for text in texts]
-    vectors = cached_rows(name, keys, compute, np.float16, 4096, "Embedding captions")
+    batch = 256 if encoder.has_slow_text_tower and not quick else 4096  # what an interruption may cost
+    vectors = cached_rows(name, keys, compute, np.float16, batch, "Embedding captions")
     if overlong:
         message = "%d captions reach the encoder's limit of %d tokens; it embeds their beginnings."
         logger.warning(message, overlong, encoder.max_tokens)

@@ -81,7 +81,7 @@ def _rows(
     captions: Sequence[Caption], drawn: Sequence[tuple[PhotoSource, bool]], embed: PhotoEmbedder, keep_images: bool
 ) -> list[dict[str, Any]]:
     features, queries = embed([image for image, _ in drawn], [caption.image or caption.text for caption in captions])
-    texts = embed_captions(embed.encoder, [caption.text for caption in captions])
+    texts = embed_captions(embed.encoder, [caption.text for caption in captions], exact=True)
     scores = clip_score(features, texts, embed.encoder.calibration.score_scale)
     rows = []
     for number, (caption, (image, blanked)) in enumerate(zip(captions, drawn, strict=True)):

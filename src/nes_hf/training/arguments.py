@@ -48,6 +48,7 @@ class NesArguments(TrainingArguments):
     query_noise: float = setting(1.0, "Noise on the retrieval query, likewise.")
     sibling_share: float = setting(0.0, "The share of captions whose input is the other captions of their image.")
     entity_dropout: float = setting(0.4, "The chance that an entity is left out of the prompt.")
+    misleading_share: float = setting(0.0, "The share of captions for which a third of those retrieved are another's.")
     exclude_same_image: bool = setting(True, "A caption does not retrieve other captions of its image.")
 
     images: str | None = setting(None, "The captions' own photos, for supervised training.")
@@ -144,8 +145,9 @@ def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], NesArgumen
     run |= {"ignore_data_skip": True, "ddp_find_unused_parameters": False}
     with loading("the training settings"):
         arguments = NesArguments(**defaults | run)
-        if not all(0 <= getattr(arguments, name) <= 1 for name in ("alpha", "entity_dropout", "sibling_share")):
-            raise NesError("alpha, entity_dropout and sibling_share lie between 0 and 1.")
+        shares = ("alpha", "entity_dropout", "sibling_share", "misleading_share")
+        if not all(0 <= getattr(arguments, name) <= 1 for name in shares):
+            raise NesError(f"{', '.join(shares)} lie between 0 and 1.")
         if min(arguments.step_size, arguments.stream_chunk, arguments.datastore_size) < 1:
             raise NesError("The batch size, stream_chunk and datastore_size must be 1 or more.")
     return {name: value for name, value in settings.items() if name not in known}, arguments

@@ -10,9 +10,10 @@ import torch
 from transformers import AutoConfig, AutoTokenizer, GPT2LMHeadModel, GPT2Tokenizer
 
 from nes_hf.modeling.configuration_nes import NesConfig
-from nes_hf.modeling.encoders import Encoder, split_revision
+from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.entities import Vocabulary
 from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.hub_names import split_revision
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import Parts
 from nes_hf.modeling.terms import TermList
@@ -79,7 +80,7 @@ def _fit_decoder(
 
 def make_vocabulary(terms: TermList, config: NesConfig, encoder: Encoder) -> Vocabulary:
     """Return the terms with their cached embeddings."""
-    return Vocabulary(terms, config.entity_templates, lambda texts: embed_captions(encoder, texts).float())
+    return Vocabulary(terms, config.entity_templates, lambda texts: embed_captions(encoder, texts, exact=True).float())
 
 
 def assemble(

@@ -43,6 +43,13 @@ def step_seed(seed: int, step: int, stream: int = 0) -> int:
     return int(np.random.SeedSequence([seed, step, stream]).generate_state(1)[0])
 
 
+def mislead_neighbours(neighbours: torch.Tensor, share: float, generator: torch.Generator) -> torch.Tensor:
+    """Replace a third of the neighbours (captions, k), for a share of the captions, by those of the caption before."""
+    chosen = torch.rand(len(neighbours), 1, generator=generator) < share
+    places = torch.rand(neighbours.shape, generator=generator).argsort(1) < neighbours.shape[1] // 3
+    return torch.where(chosen & places, neighbours.roll(1, 0), neighbours)
+
+
 class CaptionBatches:
     """Yields this process's batches from a given step on, without end."""
 
@@ -67,9 +74,10 @@ class CaptionBatches:
             if examples is None:
                 raise NesError("No caption is left to train on: all are too long, or their images were filtered.")
 
-    def _reading(self, examples: Examples, row: int, features: torch.Tensor, draws: np.ndarray) -> Reading:
-        model, entities = self.model, examples.entities[row]
-        neighbours = [neighbour for neighbour in examples.neighbours[row].tolist() if neighbour >= 0]
+    def _reading(
+        self, entities: list[str], retrieved: torch.Tensor, features: torch.Tensor, draws: np.ndarray
+    ) -> Reading:
+        model, neighbours = self.model, [row for row in retrieved.tolist() if row >= 0]
         sorted_out = neighbours[: model.config.retrieved_captions] if model.suppresses else []
         kept, rejected = sort_for_training(entities, [model.datastore[neighbour] for neighbour in sorted_out])
         prompt = [kept[place] for place in np.argsort(draws) if draws[place] >= 0]
@@ -82,10 +90,10 @@ class CaptionBatches:
             clean = examples.features[rows].float()
             features = torch.where(examples.noised[rows, None], self.noise(clean, generator), clean)
             tokens = [examples.tokens[row] for row in rows]
+            neighbours = mislead_neighbours(examples.neighbours[rows], arguments.misleading_share, generator)
+            inputs = list(zip([examples.entities[row] for row in rows], neighbours, features, draws, strict=True))
             for part in process_slices(arguments):
-                readings = [
-                    self._reading(examples, *each) for each in zip(rows[part], features[part], draws[part], strict=True)
-                ]
+                readings = [self._reading(*example) for example in inputs[part]]
                 # Processes average their gradients, so each divides by its share of the step's tokens.
                 share = sum(map(len, tokens)) / arguments.world_size
                 labels = pad_tokens(tokens[part], -100)[0]

@@ -20,6 +20,7 @@ from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.terms import TermList
+from nes_hf.preparation.fitting import prepare_encoder
 from nes_hf.preparation.indexing import build_datastore
 from nes_hf.preparation.pictures import PhotoEmbedder
 from nes_hf.preparation.tagging import tag_terms
@@ -48,6 +49,9 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
     config = NesConfig.from_settings(**settings)
     encoders = open_encoders(config.encoder, config.retrieval_encoder, arguments.device, precision)
     decoder, terms = open_decoder(config.decoder), _new_terms(arguments, captions)
+    for encoder in encoders:
+        encoder.text_tower = config.text_tower
+        prepare_encoder(encoder, captions)
     set_seed(arguments.seed)
     sample = captions[:: len(captions) // 200_000 + 1]
     return assemble(config, encoders, decoder, terms, list(map(tidy, sample)) if arguments.tidy_captions else sample)

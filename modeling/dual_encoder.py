@@ -1,0 +1,176 @@
+"""Dual encoders from transformers: SigLIP, SigLIP 2, CLIP and their like."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import safe_open
+from torch import nn
+from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+from transformers.utils import cached_file
+
+from .encoders import Calibration, Encoder, calibration_from_logits
+from .errors import NesError, loading
+from .hub_names import Hub, auto_options, split_revision
+from .photos import View
+from .storage import copy_files, digest, folder_digests, read_json
+
+# Classes that load one tower from the whole checkpoint. Any other model type is loaded whole.
+_TOWER_CLASSES = {
+    "clip": {"photo": "CLIPVisionModelWithProjection", "text": "CLIPTextModelWithProjection"},
+    "siglip": {"photo": "SiglipVisionModel", "text": "SiglipTextModel"},
+    "siglip2": {"photo": "Siglip2VisionModel", "text": "Siglip2TextModel"},
+}
+_HUB_ID = re.compile(r"(?!ViT-\w+/\d)\w[\w.-]*/[\w.-]+(@.+)?")  # ViT-B/32 is open_clip's
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+class DualEncoder(Encoder):
+    """A transformers model with a photo tower and a text tower, by its Hub id or folder."""
+
+    kind = "transformers"
+    is_calibrated = False
+    has_slow_text_tower = True
+
+    def __init__(self, name: str, hub: Hub | None = None) -> None:
+        super().__init__(hub)
+        self.name, (self.repository, self.options) = name, split_revision(name, self.hub)
+        with loading(f"the encoder {name}"):
+            self.config = config = transformers.AutoConfig.from_pretrained(self.repository, **self.options)
+            model = transformers.MODEL_MAPPING.get(type(config), None)
+            if not all(hasattr(model, f"get_{side}_features") for side in ("image", "text")):
+                raise NesError(
+                    f"{name} is a {config.model_type} model, with no towers for both photos and texts. "
+                    "`nes-hf align` joins a vision backbone to a sentence encoder."
+                )
+            pixels = transformers.ImageProcessingMixin.get_image_processor_dict(self.repository, **self.options)[0]
+        self.is_siglip = config.model_type.startswith("siglip")
+        self.width = config.vision_config.hidden_size if self.is_siglip else config.projection_dim
+        self.view = self._view(pixels)
+        self.fingerprints = folder_digests(Path(name)) if Path(name).is_dir() else [digest(self.kind, name)]
+        self.photo_tower_id = self.text_tower_id = self.fingerprint = self.fingerprints[0]
+
+    @classmethod
+    def recognises(cls, name: str, hub: Hub, checkpoint: Path) -> bool:
+        """Return whether the name is a Hub id, or a folder with a transformers config and no open_clip one."""
+        if os.path.isdir(folder := checkpoint / name):
+            return (folder / "config.json").is_file() and not (folder / "open_clip_config.json").is_file()
+        return bool(_HUB_ID.fullmatch(name))
+
+    @classmethod
+    def open(cls, name: str, hub: Hub, checkpoint: Path) -> Encoder:
+        """Return the encoder in the folder of that name, or else on the Hub."""
+        return cls(str(checkpoint / name) if os.path.isdir(checkpoint / name) else name, hub)
+
+    def _view(self, pixels: dict[str, Any]) -> View:
+        """SigLIP 2's NaFlex, which takes any shape, is given the square that fills its budget of patches."""
+        vision, siglip = self.config.vision_config, self.is_siglip
+        naflex = self.config.model_type == "siglip2"
+        return View(
+            size=int(pixels.get("max_num_patches", 256) ** 0.5) * vision.patch_size if naflex else vision.image_size,
+            mean=list(pixels.get("image_mean") or ([0.5] * 3 if siglip else OPENAI_CLIP_MEAN)),
+            std=list(pixels.get("image_std") or ([0.5] * 3 if siglip else OPENAI_CLIP_STD)),
+            resize_mode="shortest" if pixels.get("do_center_crop", not siglip) else "squash",
+            interpolation=_INTERPOLATIONS.get(pixels.get("resample", 3), "bicubic"),
+        )
+
+    def _weights_file(self, tensor: str) -> str | None:
+        """The safetensors file that would hold a tensor, or None if the weights are in another format."""
+        for name in ("model.safetensors", "model.safetensors.index.json"):
+            try:
+                path = cached_file(self.repository, name, **self.options)
+            except OSError:
+                continue
+            shard = read_json(Path(path))["weight_map"].get(tensor) if name.endswith(".json") else name
+            return shard and cached_file(self.repository, shard, **self.options)
+        return None
+
+    def _stored_number(self, name: str) -> float | None:
+        if (path := self._weights_file(name)) is None:
+            return None
+        with loading(f"the encoder {self.name}"), safe_open(path, "pt") as file:
+            return float(file.get_tensor(name)) if name in file.keys() else None  # noqa: SIM118
+
+    @cached_property
+    def calibration(self) -> Calibration:  # type: ignore[override]
+        """What the model's own logit scale and bias say of its cosines, until captions or photos refine it."""
+        return calibration_from_logits(
+            self._stored_number("logit_scale"), self._stored_number("logit_bias"), self.width
+        )
+
+    def check_reachable(self) -> None:
+        """Fetch the weights, or load a tower if they are not in safetensors."""
+        if self._weights_file("logit_scale") is None:
+            self.tower("text")
+
+    def _load_tower(self, name: str) -> nn.Module:
+        with loading(f"the encoder {self.name}"):
+            if (classes := _TOWER_CLASSES.get(self.config.model_type)) is None:
+                options = auto_options(self.options)
+                loaded = next(iter(self._towers.values()), None)
+                return loaded or transformers.AutoModel.from_pretrained(self.repository, dtype=self.dtype, **options)
+            config = self.config.vision_config if name == "photo" else self.config.text_config
+            config.projection_dim = self.width  # CLIP keeps it in the whole model's config alone
+            other_tower = ["^logit_", "^text_" if name == "photo" else "^vis"]  # whose weights are no surprise
+            tower: Any = type(
+                classes[name],
+                (getattr(transformers, classes[name]),),
+                {"_keys_to_ignore_on_load_unexpected": other_tower},
+            )
+            tower.__module__ = tower.__base__.__module__  # by which transformers finds how to rename its weights
+            model, report = tower.from_pretrained(
+                self.repository, config=config, dtype=self.dtype, output_loading_info=True, **self.options
+            )
+            if report["missing_keys"]:
+                raise NesError(
+                    f"The encoder {self.name} lacks weights of its {name} tower, such as {min(report['missing_keys'])}."
+                )
+        return model
+
+    def _run_photo_tower(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        tower, kind = self.tower("photo"), self.config.model_type
+        if kind == "siglip2":
+            patch = self.config.vision_config.patch_size
+            patches = pixel_values.unfold(2, patch, patch).unfold(3, patch, patch).permute(0, 2, 3, 4, 5, 1)
+            shapes = torch.tensor([patches.shape[1:3]] * len(patches), device=self.device)
+            patches = patches.flatten(3).flatten(1, 2)
+            mask = torch.ones(patches.shape[:2], dtype=torch.int32, device=self.device)
+            return tower(pixel_values=patches, pixel_attention_mask=mask, spatial_shapes=shapes).pooler_output
+        output = (tower if kind in _TOWER_CLASSES else tower.get_image_features)(pixel_values=pixel_values)
+        return output.image_embeds if kind == "clip" else output.pooler_output
+
+    @cached_property
+    def _tokenizer(self) -> transformers.PreTrainedTokenizerBase:
+        with loading(f"the tokenizer of {self.name}"):
+            return transformers.AutoTokenizer.from_pretrained(self.repository, **self.options)
+
+    @property
+    def max_tokens(self) -> int:
+        """The text tower's number of positions."""
+        return min(self._tokenizer.model_max_length, self.config.text_config.max_position_embeddings)
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return the text tower's tokens; for SigLIP of lower case, which not all its tokenizers apply."""
+        cased = [text.lower() for text in texts] if self.is_siglip else list(texts)
+        return self._tokenizer(cased, truncation=True, max_length=self.max_tokens, padding=False)["input_ids"]
+
+    def _run_text_tower(self, tokens: list[list[int]]) -> torch.Tensor:
+        tower, kind = self.tower("text"), self.config.model_type
+        if self.is_siglip:  # it reads its padding too, and gives a wrong vector if that is cut or masked
+            padded = self._tokenizer.pad({"input_ids": tokens}, "max_length", self.max_tokens, return_tensors="pt")
+            return tower(input_ids=padded["input_ids"].to(self.device)).pooler_output
+        inputs = self._tokenizer.pad({"input_ids": tokens}, return_attention_mask=True, return_tensors="pt")
+        output = (tower if kind in _TOWER_CLASSES else tower.get_text_features)(**inputs.to(self.device))
+        return output.text_embeds if kind == "clip" else output.pooler_output
+
+    def save(self, checkpoint: Path, folder: str) -> str:
+        """Copy a local model's files, and return the name that finds it."""
+        if not Path(self.name).is_dir():
+            return self.name
+        copy_files(Path(self.name), checkpoint / folder)
+        return folder
