@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
+from huggingface_hub import CommitInfo
 from transformers import Pipeline
 from transformers.image_utils import load_image
 
@@ -19,6 +20,7 @@ class _Describer(Protocol):
     def min_side(self, verify: bool = False) -> int: ...
     def describe_photos(self, photos: Sequence[PhotoSource], **options: Any) -> list[list[Description]]: ...
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None: ...
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo: ...
 
 
 class NesPipeline(Pipeline):
@@ -71,3 +73,7 @@ class NesPipeline(Pipeline):
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
         """Save the whole checkpoint."""
         self.model.save_pretrained(save_directory, **kwargs)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo:
+        """Upload the whole checkpoint as the model does, which refuses `private` for a public repository."""
+        return self.model.push_to_hub(repo_id, **kwargs)

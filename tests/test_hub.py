@@ -54,12 +54,18 @@ UPLOADS = """
 import json, sys
 import nes_hf
 from nes_hf.cli import main
+from transformers import pipeline
 
 work, token, flags = *sys.argv[1:3], json.loads(sys.argv[3])
 hub = {"push_to_hub": True, "hub_token": token, "hub_model_id": "me/trained", "hub_private_repo": True}
 nes_hf.train(**flags | hub | {"output_dir": f"{work}/model", "save_steps": 2, "overwrite": True})
 print(len(nes_hf.load_model("me/trained", token=token).datastore))
 print(main(["push", "me/public", "--model", f"{work}/model", "--private", "--token", token]))
+pipe = pipeline("image-to-text", model=f"{work}/model", trust_remote_code=True)
+try:
+    pipe.push_to_hub("me/public", private=True, token=token)
+except ValueError as error:
+    assert "is public" in str(error)
 print(main(["export", "--model", "refused/model", "--output", f"{work}/out"]))
 """
 

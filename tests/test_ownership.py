@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -113,6 +114,18 @@ def test_training_refuses_before_it_would_replace_a_users_file(flags, tmp_path, 
     with pytest.raises(nes_hf.NesError, match="Move it"):
         nes_hf.train(**flags, output_dir=tmp_path, overwrite=True)
     assert untouched()
+
+
+def test_a_second_training_in_one_folder_is_refused(flags, tmp_path, monkeypatch):
+    def interlope(*_, **__):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as pool, pytest.raises(nes_hf.NesError, match="Another run is writing"):
+            pool.submit(nes_hf.train, **flags, output_dir=tmp_path).result()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(TrainerCallback, "on_step_end", interlope)
+    with pytest.raises(KeyboardInterrupt):
+        nes_hf.train(**flags, output_dir=tmp_path)
 
 
 def test_a_quoted_no_in_a_recipe_is_no(flags, tmp_path):

@@ -19,7 +19,7 @@ from nes_hf.data.digests import content_digest
 from nes_hf.data.inputs import Input, dataset_inputs, file_inputs, is_dataset
 from nes_hf.data.outputs import OUTPUTS, Output, Row, Terminal, choose_format
 from nes_hf.hub.loading import STARTER, identity_of, model_digest
-from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.errors import NesError, printable
 from nes_hf.modeling.storage import digest
 from nes_hf.preparation.processes import Processes
 
@@ -38,7 +38,7 @@ class Summary:
 
     def fail(self, file_name: str, reason: str) -> None:
         """Name a photo that is skipped, with the reason."""
-        logger.error("Skipped %s. %s", file_name, reason)
+        logger.error("Skipped %s. %s", printable(file_name), reason)
         self.failed.append(file_name)
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.errors import NesError, printable
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _TRAINING_AIDS = ("-masklabel", "-condlabel")  # OneTrainer's masks and conditio
 
 def some(names: Sequence[object]) -> str:
     """Return the first few names, for a message."""
-    return ", ".join(map(str, names[:5])) + (", ..." if len(names) > 5 else "")
+    return ", ".join(map(printable, names[:5])) + (", ..." if len(names) > 5 else "")
 
 
 def pictures_under(folder: Path) -> Iterator[Path]:

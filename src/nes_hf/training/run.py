@@ -2,10 +2,11 @@
 
 import json
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from nes_hf.data.destinations import started_over
+from nes_hf.data.destinations import sole_writer, started_over
 from nes_hf.hub.cards import write_card
 from nes_hf.hub.publishing import uploading
 from nes_hf.modeling.errors import loading
@@ -56,11 +57,12 @@ def _train_in(folder: RunFolder, model_settings: dict[str, Any], arguments: NesA
     if model := trainer.nes_model:
         folder.check_room()
     processes.wait()
-    if arguments.should_save:
-        if resume is None:
-            folder.steps.remove()
-        folder.record(finished=False)
-    with started_over(arguments.overwrite):
+    alone = sole_writer(folder.path, folder.path / ".run.lock") if arguments.should_save else nullcontext()
+    with alone, started_over(arguments.overwrite):
+        if arguments.should_save:
+            if resume is None:
+                folder.steps.remove()
+            folder.record(finished=False)
         trainer.train(resume_from_checkpoint=resume)
         if arguments.should_save:
             if model:
