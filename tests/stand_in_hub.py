@@ -43,20 +43,24 @@ class Handler(BaseHTTPRequestHandler):
         if found := re.fullmatch(r"/api/models/(.+)/(branch|preupload|commit)/(.+)", path):
             if found[2] == "commit":
                 files = [row["value"] for row in map(json.loads, body.splitlines()) if row["key"] == "file"]
-                commit = hub.add(found[1], found[3], {own["path"]: base64.b64decode(own["content"]) for own in files})
+                commit = hub.add(
+                    found[1], found[3], {file["path"]: base64.b64decode(file["content"]) for file in files}
+                )
                 return self.reply(200, {"commitOid": commit, "commitUrl": f"{hub.address}/{found[1]}/commit/{commit}"})
             files = json.loads(body or "{}").get("files", [])
-            return self.reply(200, {"files": [own | {"uploadMode": "regular", "shouldIgnore": False} for own in files]})
+            return self.reply(
+                200, {"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]}
+            )
         found = re.fullmatch(r"/(?:api/models/)?([^/]+/[^/]+)(?:/(resolve|revision|tree)/([^/]+)/?(.*))?", path)
         if not found or (found[1], found[3] or "main") not in hub.revisions:
             return self.reply(404, X_Error_Code="RevisionNotFound")
         commit, files = hub.revisions[found[1], found[3] or "main"]
         if found[2] == "tree":
             listed = [
-                {"type": "file", "path": name, "size": len(own), "oid": hashlib.sha1(own).hexdigest()}
-                for name, own in files.items()
+                {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
+                for name, content in files.items()
             ]
-            return self.reply(200, [own for own in listed if own["path"].startswith(found[4])])
+            return self.reply(200, [entry for entry in listed if entry["path"].startswith(found[4])])
         if found[2] != "resolve":
             return self.reply(
                 200,

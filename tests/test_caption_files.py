@@ -17,7 +17,7 @@ RECORDS = [{"file_name": name, "caption": text} for name, text in ROWS]
 
 
 def read(path, **options):
-    return [(own.text, own.image) for own in read_captions(Source(str(path), **options))]
+    return [(caption.text, caption.image) for caption in read_captions(Source(str(path), **options))]
 
 
 @pytest.mark.parametrize("seed", range(40))

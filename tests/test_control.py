@@ -73,10 +73,12 @@ def test_no_spelling_gets_past_a_forbidden_word(seed):
 def test_required_and_forbidden_words(model, photos, source, options):
     torch.manual_seed(0)
     model.config.change(caption_from=source)
-    for own in model.caption(
+    for description in model.caption(
         photos[:4], require=["horse", "zebu"], forbid=["dogs", "grass"], max_new_tokens=16, **options
     ):
-        assert {"horse", "zebu"} <= set(words_of(own.caption)) and not {"dog", "grass"} & set(words_of(own.caption))
+        assert {"horse", "zebu"} <= set(words_of(description.caption)) and not {"dog", "grass"} & set(
+            words_of(description.caption)
+        )
     with pytest.raises(nes_hf.NesError, match="both required and forbidden"):
         model.caption(photos[0], require="dogs", forbid="dog")
 
@@ -84,11 +86,11 @@ def test_required_and_forbidden_words(model, photos, source, options):
 @pytest.mark.parametrize("source", ["decoder", "candidates"])
 def test_a_denied_object_is_never_returned(model, photos, tmp_path, source):
     model.config.change(detector=tiny.write_detr(tmp_path, "cat"), detector_size=32, caption_from=source)
-    assert any("dog" in own.caption for own in model.caption(photos))
+    assert any("dog" in description.caption for description in model.caption(photos))
     described = model.caption(photos, verify=True)
-    assert not any({"dog", "horse"} & set(words_of(own.caption)) for own in described)
+    assert not any({"dog", "horse"} & set(words_of(description.caption)) for description in described)
     assert "cat" in described[0].entities and "dog" in described[0].rejected_entities
-    checked = [verdict for own in described for verdict in own.verified]
+    checked = [verdict for description in described for verdict in description.verified]
     assert {verdict["noun"] for verdict in checked} == {"cat"} and len(checked[0]["boxes"][0]) == 4
     assert not Verdicts(model.detector, load_photo(photos[0]), model.nouns).denies("A bus on the grass.")
     assert "dog" in model.caption(photos[0], verify=True, require="dog")[0].caption
@@ -96,7 +98,7 @@ def test_a_denied_object_is_never_returned(model, photos, tmp_path, source):
 
 def test_a_zero_shot_detector_judges_every_noun(model, photos, tmp_path):
     model.config.change(detector=tiny.write_owl(tmp_path), denied_threshold=0.0, found_threshold=2.0)
-    assert [own["noun"] for own in model.caption(photos[0], verify=True)[0].verified] == ["dog", "grass"]
+    assert [verdict["noun"] for verdict in model.caption(photos[0], verify=True)[0].verified] == ["dog", "grass"]
     model.config.change(denied_threshold=2.0)
     assert model.nouns.find(model.caption(photos[0], verify=True)[0].caption) == []
 
@@ -104,21 +106,22 @@ def test_a_zero_shot_detector_judges_every_noun(model, photos, tmp_path):
 def test_the_logistic_fit_recovers_a_known_model():
     draw = random.Random(0)
     signals = [[draw.gauss(3, 2)] for _ in range(5000)]
-    assert fit_logistic([(own, draw.random() < probability([1.5, -4], own)) for own in signals]) == pytest.approx(
-        [1.5, -4], rel=0.1
-    )
+    assert fit_logistic(
+        [(values, draw.random() < probability([1.5, -4], values)) for values in signals]
+    ) == pytest.approx([1.5, -4], rel=0.1)
 
 
 def test_calibrate_gives_a_checkpoint_confidence(cli, world, checkpoint, photos, tmp_path):
-    own = shutil.copytree(checkpoint, tmp_path / "model")
+    folder = shutil.copytree(checkpoint, tmp_path / "model")
     # With several candidates and prompts, calibration also meets nouns that are not in the photo.
-    store_settings(own, {"caption_from": "candidates", "candidate_prompts": 9})
+    store_settings(folder, {"caption_from": "candidates", "candidate_prompts": 9})
     assert (
-        cli("calibrate", "--model", own, "--references", world / "captions.json", "--images", world / "images")[0] == 0
+        cli("calibrate", "--model", folder, "--references", world / "captions.json", "--images", world / "images")[0]
+        == 0
     )
-    row = json.loads(cli("caption", photos[0], "--model", own, "--details")[1])
+    row = json.loads(cli("caption", photos[0], "--model", folder, "--details")[1])
     assert row["noun_confidence"].keys() == {"dog", "grass"}
-    model = nes_hf.load_model(own)
+    model = nes_hf.load_model(folder)
     (draft,) = model.write_candidates(model.start_drafts(model.read(*model.embed(**model.processor(photos[0])))), {})
     true, false = (model.chooser.describe_choice(draft, f"A {thing} on the grass.", 0) for thing in ("dog", "bus"))
     assert true.noun_confidence["dog"] > 3 * false.noun_confidence["bus"]

@@ -46,15 +46,15 @@ def test_losses_and_gradients_match_a_loop_over_the_equations(checkpoint, photos
     nll = -sum(log_f(token, case.encoding, case.tokens[:i]) for case in cases for i, token in enumerate(case.tokens))
     effect = 0
     for case in cases:
-        for own in case.interventions:
-            said = own.counterfactual
-            for j, token in enumerate(case.tokens[own.span]):
+        for change in case.interventions:
+            said = change.counterfactual
+            for j, token in enumerate(case.tokens[change.span]):
                 masked, unmasked = (
                     sum(log_f(token, encoding, said[:i]) for i in range(len(said))) / len(said)
-                    for encoding in (own.masked, case.encoding)
+                    for encoding in (change.masked, case.encoding)
                 )
                 effect += (
-                    log_f(token, case.encoding, case.tokens[: own.span.start + j]) if loss == "te" else unmasked
+                    log_f(token, case.encoding, case.tokens[: change.span.start + j]) if loss == "te" else unmasked
                 ) - masked
     expected, actual = 0.7 * nll - 0.3 * effect, Regularised(captioner, loss, 0.7)(cases, 1.0)
     torch.testing.assert_close(actual[f"{loss}_loss"], -effect, atol=1e-3, rtol=1e-5)
@@ -100,8 +100,8 @@ def test_bad_rows_are_reported_and_stop_nothing(world, checkpoint, tmp_path):
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, [*rows, rows[0] | {"file_name": "gone.png"}])))
     nes_hf.build_counterfactuals(tmp_path / "rows.jsonl", tmp_path / "out", world / "images", checkpoint)
     skipped = {
-        own["row"]: own["reason"]
-        for own in map(json.loads, (tmp_path / "out" / "skipped.jsonl").read_text().splitlines())
+        skip["row"]: skip["reason"]
+        for skip in map(json.loads, (tmp_path / "out" / "skipped.jsonl").read_text().splitlines())
     }
     reasons = [
         "box outside the photo",
@@ -113,7 +113,7 @@ def test_bad_rows_are_reported_and_stop_nothing(world, checkpoint, tmp_path):
     ]
     assert skipped == {f"line {number}": reason for number, reason in enumerate(reasons, 2)}
     (row,) = rows_of(tmp_path / "out")
-    assert [load_photo(row["masked_image"]).getpixel(at) for at in ((1, 1), (20, 20))] == [(0, 0, 0)] * 2
+    assert [load_photo(row["masked_image"]).getpixel(point) for point in ((1, 1), (20, 20))] == [(0, 0, 0)] * 2
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -210,7 +210,7 @@ def test_transformers_captioners(cli, world, photos, tmp_path, kind, rank):
         model=source, counterfactuals=data, peft_rank=rank, max_steps=3, output_dir=tmp_path / "out", **EXACT
     )
     before, after = (
-        transformers.AutoModelForImageTextToText.from_pretrained(own).state_dict() for own in (source, trained)
+        transformers.AutoModelForImageTextToText.from_pretrained(folder).state_dict() for folder in (source, trained)
     )
     moved = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
     assert moved and (kind != "blip-2" or ("vision_model" not in moved and ("language_model" in moved) == bool(rank)))
@@ -251,7 +251,7 @@ def test_masked_measures(cli, checkpoint, counterfactuals):
 
 def test_explain(cli, checkpoint, photos, tmp_path):
     status, output, _ = cli("explain", photos[0], "--model", checkpoint, "--grid", 3, "--output", tmp_path / "out.png")
-    assert status == 0 and [own["noun"] for own in json.loads(output)["nouns"]] == ["dog", "grass"]
+    assert status == 0 and [noun["noun"] for noun in json.loads(output)["nouns"]] == ["dog", "grass"]
     assert Image.open(tmp_path / "out.png").width > 1000
 
 

@@ -28,7 +28,7 @@ TWO_WIDE = {
 
 def with_identities(module):
     with torch.no_grad():
-        for linear in (own for own in module.modules() if isinstance(own, torch.nn.Linear)):
+        for linear in (inner for inner in module.modules() if isinstance(inner, torch.nn.Linear)):
             linear.weight.copy_(torch.eye(2).repeat(2, 2)[: linear.out_features, : linear.in_features])
             if linear.bias is not None:
                 linear.bias.zero_()

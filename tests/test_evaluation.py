@@ -54,7 +54,7 @@ def test_metrics_equal_the_official_scorers(seed):
         [[sentence(1) for _ in range(draw.randint(1, 5))] for _ in range(30)],
         [sentence(0) for _ in range(30)],
     )
-    ours = tally_captions(said, Benchmark([Item(Caption(""), own) for own in references], OBJECTS, False)).scores()
+    ours = tally_captions(said, Benchmark([Item(Caption(""), texts) for texts in references], OBJECTS, False)).scores()
     theirs = (dict(enumerate(references)), {row: [text] for row, text in enumerate(said)})
     expected = [
         *Bleu(4).compute_score(*theirs, verbose=0)[0],
@@ -181,7 +181,7 @@ def test_an_experiment_runs_every_baseline_sweeps_and_resumes(cli, world, flags,
     runs["clipcap"] |= {"captions": "${world}/captions.json", "images": "${world}/images"}
     plan = {
         "defaults": json.loads(
-            json.dumps({key: at for key, at in flags.items() if key != "prompt_template"}, default=str)
+            json.dumps({key: value for key, value in flags.items() if key != "prompt_template"}, default=str)
         ),
         "runs": runs,
         "benchmarks": {"toy": {"references": "${world}/captions.json", "images": "${world}/images"}},
@@ -212,7 +212,7 @@ def test_shipped_plans_refer_only_to_what_they_make(path):
     made = {name for section in ("runs", "datastores", "synthetic", "counterfactuals") for name in plan[section]}
     assert {text[1:] for text in json.dumps(plan).split('"') if text.startswith("@")} <= made
     assert all(
-        set(own["benchmarks"]) <= plan["benchmarks"].keys() for own in (plan["tables"] | plan["sweeps"]).values()
+        set(entry["benchmarks"]) <= plan["benchmarks"].keys() for entry in (plan["tables"] | plan["sweeps"]).values()
     )
 
 
@@ -247,6 +247,6 @@ def test_tokens_equal_the_ptb_tokenizers(real_data):
     with gzip.open(real_data / "coco/train_captions.jsonl.gz") as file:
         captions = [" ".join(json.loads(line)["caption"].split()) for line in file]
     theirs = PTBTokenizer().tokenize({0: [{"caption": text} for text in captions]})[0]
-    assert sum(" ".join(tokenize(text)) == own for text, own in zip(captions, theirs, strict=True)) >= 0.999 * len(
-        captions
-    )
+    assert sum(
+        " ".join(tokenize(text)) == official for text, official in zip(captions, theirs, strict=True)
+    ) >= 0.999 * len(captions)

@@ -22,13 +22,13 @@ def expected():
 @pytest.mark.parametrize("datastore", [None, "datastore"])
 def test_a_stored_checkpoint_and_datastore_give_their_captions(expected, datastore):
     model = nes_hf.load_model(STORED / "checkpoint", datastore and STORED / datastore, "cpu")
-    (own,), theirs = model.caption(STORED / "photo.png"), expected[datastore or "checkpoint"]
-    assert (own.caption, own.entities, own.retrieved_captions) == (
+    (ours,), theirs = model.caption(STORED / "photo.png"), expected[datastore or "checkpoint"]
+    assert (ours.caption, ours.entities, ours.retrieved_captions) == (
         theirs["caption"],
         theirs["entities"],
         theirs["retrieved_captions"],
     )
-    assert own.entity_scores == pytest.approx(theirs["entity_scores"], abs=1e-3)
+    assert ours.entity_scores == pytest.approx(theirs["entity_scores"], abs=1e-3)
 
 
 @pytest.mark.parametrize(("case", "options"), [("default", {}), ("forbid dog", {"forbid": "dog"})])

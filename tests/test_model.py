@@ -17,7 +17,7 @@ SHOWN = [(thing, place) for thing in tiny.THINGS for place in tiny.PLACES]
 
 
 def captions(model, photos, **options):
-    return [own.caption for own in model.caption(photos, **options)]
+    return [description.caption for description in model.caption(photos, **options)]
 
 
 def test_a_tiny_model_learns_to_caption_photos_from_text(model, photos):
@@ -32,8 +32,10 @@ def test_a_tiny_model_learns_to_caption_photos_from_text(model, photos):
 def test_batched_captions_equal_single_ones(model, photos, source, beams):
     model.config.change(caption_from=source, entity_source="votes", entity_votes=3)
     described = model.caption(photos, num_beams=beams)
-    assert len({len(own.entities) for own in described}) > 1, "the prompts must differ in length"
-    assert [own.caption for own in described] == [captions(model, photo, num_beams=beams)[0] for photo in photos]
+    assert len({len(description.entities) for description in described}) > 1, "the prompts must differ in length"
+    assert [description.caption for description in described] == [
+        captions(model, photo, num_beams=beams)[0] for photo in photos
+    ]
 
 
 def test_the_shared_prompt_cache_gives_the_beams_of_no_cache(model, photos):
@@ -75,9 +77,9 @@ def test_the_loss_is_that_of_gpt2_on_each_unpadded_row(model, photos):
     for reading, tokens in zip(
         model.read(*model.embed(inputs["pixel_values"])), model.processor.encode(texts), strict=True
     ):
-        own = model.condition([reading])
-        ids = torch.cat([own["prompt_ids"], torch.tensor([tokens])], 1)
-        embeds = torch.cat([model.soft_prefix(own)[0], model.decoder.transformer.wte(ids)], 1)
+        conditioned = model.condition([reading])
+        ids = torch.cat([conditioned["prompt_ids"], torch.tensor([tokens])], 1)
+        embeds = torch.cat([model.soft_prefix(conditioned)[0], model.decoder.transformer.wte(ids)], 1)
         labels = torch.tensor([[-100] * (embeds.shape[1] - len(tokens)) + tokens])
         total += model.decoder(inputs_embeds=embeds, labels=labels).loss * len(tokens)
     torch.testing.assert_close(model(**inputs).loss, total / inputs["attention_mask"].sum())
@@ -108,10 +110,14 @@ def test_decap_replaces_a_photo_by_a_weighted_mean_of_captions(model, photos):
 
 
 def test_details(model, photos):
-    (own,) = model.caption(photos[0])
-    assert own.entities and own.rejected_entities and not set(own.entities) & set(own.rejected_entities)
-    assert own.entity_scores.keys() == {*own.entities, *own.rejected_entities}
-    assert len(own.retrieved_captions) == 9 and "dog" in own.retrieved_captions[0]
+    (described,) = model.caption(photos[0])
+    assert (
+        described.entities
+        and described.rejected_entities
+        and not set(described.entities) & set(described.rejected_entities)
+    )
+    assert described.entity_scores.keys() == {*described.entities, *described.rejected_entities}
+    assert len(described.retrieved_captions) == 9 and "dog" in described.retrieved_captions[0]
 
 
 def test_saving_and_loading_changes_nothing(model, photos, tmp_path):

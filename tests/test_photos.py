@@ -147,7 +147,7 @@ def test_a_dataset_as_input(cli, model, checkpoint, photos, tmp_path):
         tmp_path / "train.parquet"
     )
     rows = map(json.loads, cli("caption", tmp_path, "--model", checkpoint)[1].splitlines())
-    assert [row["caption"] for row in rows] == [own.caption for own in model.caption(photos[:3])]
+    assert [row["caption"] for row in rows] == [description.caption for description in model.caption(photos[:3])]
 
 
 def test_two_processes_caption_each_photo_once(world, checkpoint, tmp_path, two_processes):

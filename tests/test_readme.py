@@ -59,6 +59,6 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if heading:
             assert heading in [
-                re.sub(r"[^\w -]", "", own).lower().replace(" ", "-")
-                for own in re.findall(r"#+ (.*)", path.read_text())
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+                for title in re.findall(r"#+ (.*)", path.read_text())
             ]

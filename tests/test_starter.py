@@ -31,18 +31,18 @@ def test_it_captions_a_photo_and_doubts_what_is_none(starter):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 400, 3), dtype=np.uint8))
     cat, *others = starter.caption([CAT, noise, Image.new("RGB", (640, 480), "white")])
     assert "cat" in cat.caption and cat.confidence > 0.5
-    assert all(own.confidence < 0.3 for own in others)
+    assert all(other.confidence < 0.3 for other in others)
 
 
 def test_it_is_verified_by_a_real_detector(starter):
-    (own,) = starter.caption(CAT, verify=True)
-    assert [verdict["noun"] for verdict in own.verified] == ["cat"] and own.verified[0]["boxes"]
+    (described,) = starter.caption(CAT, verify=True)
+    assert [verdict["noun"] for verdict in described.verified] == ["cat"] and described.verified[0]["boxes"]
 
 
 def test_it_writes_words_it_never_saw_and_avoids_forbidden_ones(starter):
-    (own,) = starter.caption(CAT, require="xylophone", forbid="cats")
+    (described,) = starter.caption(CAT, require="xylophone", forbid="cats")
     assert "cat" in words_of(starter.caption(CAT, require="xylophone")[0].caption)
-    assert "xylophone" in words_of(own.caption) and not {"cat", "cats"} & set(words_of(own.caption))
+    assert "xylophone" in words_of(described.caption) and not {"cat", "cats"} & set(words_of(described.caption))
 
 
 def test_its_datastore_holds_no_line_of_the_training_text(real_data):

@@ -38,7 +38,7 @@ def drawn(draw, tmp_path_factory):
 
 
 def assert_same_rows(folder, other):
-    ours, theirs = (Shards.open(own, "synthetic images").read().to_pydict() for own in (folder, other))
+    ours, theirs = (Shards.open(path, "synthetic images").read().to_pydict() for path in (folder, other))
     assert ours["caption"] == tiny.CAPTIONS and ours["seed"] == theirs["seed"]
     np.testing.assert_allclose(ours["features"], theirs["features"], atol=0.02)
     assert np.ptp(ours["features"], axis=0).max() > 0.04, "the images must differ for the comparison to mean anything"

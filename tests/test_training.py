@@ -25,7 +25,9 @@ def weights(folder):
 
 def as_flags(settings):
     return [
-        part for name, at in settings.items() for part in (f"--{name}", json.dumps(at) if isinstance(at, dict) else at)
+        part
+        for name, value in settings.items()
+        for part in (f"--{name}", json.dumps(value) if isinstance(value, dict) else value)
     ]
 
 
