@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 
 TRUE_PAIR_SCORE = 0.8  # the mean CLIPScore in Table 11 of the NES paper
 CLIP_MATCH_LOGIT = 32  # the logit of a true pair under OpenAI's CLIP
-ENTITY_MARGIN = 12  # logits by which the paper's entity threshold lies below that
+# Logits by which the entity threshold lies below a true pair: the paper's for CLIP, and what did best for SigLIP.
+SOFTMAX_MARGIN, SIGMOID_MARGIN = 12, 6
 SHORT_LIST = 1000  # texts, up to which the true tower is quick enough
 TEXT_BATCH = 128
 CPU_PHOTO_BATCH = 8  # more photos at once are slower, since their activations outgrow the caches
@@ -43,8 +44,8 @@ class Calibration:
 
 
 def with_match_cosine(calibration: Calibration, match: float) -> Calibration:
-    """Return a calibration for an encoder whose photos have about this cosine with their own captions."""
-    threshold = match - ENTITY_MARGIN * calibration.temperature
+    """Return the calibration moved to where photos have about this cosine with their own captions."""
+    threshold = calibration.entity_threshold + match - TRUE_PAIR_SCORE / calibration.score_scale
     return replace(calibration, score_scale=TRUE_PAIR_SCORE / max(match, 0.01), entity_threshold=threshold)
 
 
@@ -53,8 +54,9 @@ def calibration_from_logits(log_scale: float | None, bias: float | None, width: 
     temperature, spread = 0.01 if log_scale is None else math.exp(-log_scale), (512 / width) ** 0.5
     noise = {"input_noise": spread * 0.016**0.5, "query_noise": spread * 0.04**0.5}
     # A sigmoid loss puts a true pair just past a logit of zero. A softmax fixes no level, so it is taken as CLIP's.
-    match = -bias * temperature if bias and bias < 0 else CLIP_MATCH_LOGIT * temperature
-    return with_match_cosine(Calibration(0, 0, synonym_threshold=0.95, temperature=temperature, **noise), match)
+    logit, margin = (-bias, SIGMOID_MARGIN) if bias and bias < 0 else (CLIP_MATCH_LOGIT, SOFTMAX_MARGIN)
+    scale, threshold = TRUE_PAIR_SCORE / (logit * temperature), (logit - margin) * temperature
+    return Calibration(scale, threshold, synonym_threshold=0.95, temperature=temperature, **noise)
 
 
 class Moments(NamedTuple):

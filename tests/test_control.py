@@ -123,6 +123,7 @@ def test_calibrate_gives_a_checkpoint_confidence(cli, world, checkpoint, photos,
     assert row["noun_confidence"].keys() == {"dog", "grass"}
     model = nes_hf.load_model(folder)
     (draft,) = model.write_candidates(model.start_drafts(model.read(*model.embed(**model.processor(photos[0])))), {})
+    model.choose([draft], {})
     true, false = (model.chooser.describe_choice(draft, f"A {thing} on the grass.", 0) for thing in ("dog", "bus"))
     assert true.noun_confidence["dog"] > 3 * false.noun_confidence["bus"]
     assert (row["confidence"], row["noun_confidence"]) == (true.confidence, true.noun_confidence)

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 import nes_hf
 from nes_hf.modeling.clip_encoder import CLIP
 from nes_hf.modeling.encoder_kinds import load_encoder
-from nes_hf.modeling.encoders import Moments, calibration_from_logits
+from nes_hf.modeling.encoders import Moments, calibration_from_logits, with_match_cosine
 from nes_hf.modeling.modality_gap import match_moments, project_onto_captions
 from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.fitting import fit_ridge, noise_level
@@ -70,7 +70,7 @@ def test_the_logits_give_clips_published_figures_and_siglips_own(siglip):
     assert asdict(calibration_from_logits(torch.tensor(100.0).log().item(), None, 512)) == pytest.approx(asdict(CLIP))
     ours = load_encoder(siglip).calibration
     assert (ours.temperature, ours.score_scale, ours.entity_threshold) == pytest.approx(
-        (0.01, 0.8 / 0.15, 0.03), rel=1e-4
+        (0.01, 0.8 / 0.15, 0.09), rel=1e-4
     )
 
 
@@ -80,6 +80,11 @@ def test_the_noise_level_loses_as_many_captions_as_it_should(found):
     vectors = normalize(torch.randn(800, 48, generator=generator) + 1, dim=-1)
     noised = vectors + noise_level(vectors, found) * torch.randn(vectors.shape, generator=generator)
     assert ((noised @ vectors.T).argmax(1) == torch.arange(800)).float().mean() == pytest.approx(found, abs=0.05)
+
+
+def test_photos_move_the_threshold_with_the_true_pairs_cosine():
+    moved = with_match_cosine(CLIP, 0.25)
+    assert (moved.score_scale, moved.entity_threshold) == pytest.approx((3.2, 0.13))
 
 
 def test_the_ridge_map_reports_a_held_out_cosine():
