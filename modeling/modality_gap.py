@@ -7,7 +7,7 @@ from .encoders import Moments
 
 
 def project_onto_captions(cosines: torch.Tensor, captions: torch.Tensor, temperature: float) -> torch.Tensor:
-    """Return the mean of captions (n, width) weighted by the softmax of their cosines (n,), at unit length."""
+    """Return the mean of captions (n, width) weighted by the softmax of their cosines (..., n), at unit length."""
     return normalize((cosines / temperature).softmax(-1) @ captions, dim=-1)
 
 

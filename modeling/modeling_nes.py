@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput
@@ -117,19 +117,19 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
             captions = self.datastore.features_of(torch.tensor(rows))
             temperature = config.projection_softness * self.calibration.temperature
             return project_onto_captions(captions @ reading.features, captions, temperature)
-        if config.modality_gap == "moments" and moments is None:
+        if config.modality_gap != "moments":
+            return None
+        if moments is None:
             raise NesError("modality_gap: moments needs an encoder from `nes-hf fit-encoder --photos`.")
-        return match_moments(reading.features, moments) if config.modality_gap == "moments" and moments else None
+        return match_moments(reading.features, moments)
 
     def close_gap(self, readings: list[Reading]) -> list[Reading]:
         """Return the readings with each photo's vector moved to where captions lie, as the settings say."""
         if not self.config.project_onto_datastore:
             return [replace(reading, mapper_input=self._across_gap(reading)) for reading in readings]
-        features, memory = (
-            torch.stack([reading.features for reading in readings]),
-            torch.cat(list(self.datastore.all_features())),
-        )
-        projected = normalize((features @ memory.T / self.calibration.temperature).softmax(-1) @ memory, dim=-1)
+        features = torch.stack([reading.features for reading in readings])
+        memory = torch.cat(list(self.datastore.all_features()))
+        projected = project_onto_captions(features @ memory.T, memory, self.calibration.temperature)
         return [replace(reading, features=vector) for reading, vector in zip(readings, projected, strict=True)]
 
     def read(

@@ -141,7 +141,7 @@ class Progress:
             if replaced := [name for name in waiting if self._is_unedited(name)]:
                 self.output.remove(set(map(self.output.key, replaced)))
                 logger.warning("%d photos had changed, and were captioned again: %s.", len(replaced), some(replaced))
-            self.load()
+                self.load()
             self._append([entry for name, entry in waiting.items() if self.output.key(name) not in self.present])
             journal.unlink()
 

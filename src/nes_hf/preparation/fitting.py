@@ -72,13 +72,14 @@ def fit_ridge(features: torch.Tensor, targets: torch.Tensor) -> tuple[torch.Tens
     return torch.cat([weights, (centre - mean @ weights)[None]]), cosine(slice(0, eighth), penalty)
 
 
-def fit_quick_text_tower(encoder: Encoder, sample: Sequence[str], sentence_encoder: str = SENTENCE_ENCODER) -> None:
-    """Give an encoder a quick text tower that follows its true one on these captions."""
+def fit_quick_text_tower(encoder: Encoder, sample: Sequence[str], sentence_encoder: str = SENTENCE_ENCODER) -> float:
+    """Give an encoder a quick text tower fitted on these captions, and return its held-out cosine."""
     sentences = SentenceEncoder(sentence_encoder, encoder.hub)
     features = sentences.features(sample, encoder.device)  # first, since it is the quicker to fail
     weights, cosine = fit_ridge(features, embed_captions(encoder, sample, exact=True).float())
     encoder.quick_text_tower = QuickTextTower(sentences, weights.half(), round(cosine, 4))
     logger.info("The quick text tower has a mean cosine of %.3f with the true one, on held-out captions.", cosine)
+    return encoder.quick_text_tower.held_out_cosine
 
 
 def calibrate_encoder(encoder: Encoder, sample: Sequence[str], photos: Sequence[PhotoSource] = ()) -> None:
@@ -141,13 +142,8 @@ def fit_encoder(
         raise NesError(f"{photos} has {len(paths)} photos. Give {FEWEST_PHOTOS} or more, or leave out --photos.")
     opened, _ = open_encoders(encoder, None, choose_device(device), precision)
     _check_sample(opened, texts)
-    fit_quick_text_tower(opened, texts, sentence_encoder)
+    cosine = fit_quick_text_tower(opened, texts, sentence_encoder)
     calibrate_encoder(opened, texts, random.Random(0).sample(paths, min(len(paths), MOST_PHOTOS)))
     with saving_into(Path(output)) as draft:
         save_fitted(opened, draft)
-    quick = opened.quick_text_tower
-    return {
-        "held_out_cosine": quick.held_out_cosine if quick else 0.0,
-        **(opened.fitted_on or {}),
-        **asdict(opened.calibration),
-    }
+    return {"held_out_cosine": cosine, **(opened.fitted_on or {}), **asdict(opened.calibration)}

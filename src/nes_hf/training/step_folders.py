@@ -1,6 +1,7 @@
 """The `checkpoint-N` folders of a run, told apart from any that the user keeps beside them."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,8 +46,7 @@ class StepFolders:
 
     def last(self) -> str | None:
         """Return the newest whole folder, or None."""
-        steps = {step: path for name in self.names if (step := _step_of(path := self.folder / name)) is not None}
-        return str(steps[max(steps)]) if steps else None
+        return _newest(self.folder / name for name in self.names)
 
     def remove(self, keep: int = 0, best: str | None = None) -> None:
         """Delete the trainer's files from all but the newest `keep` folders, among which `best` counts."""
@@ -68,7 +68,11 @@ def _step_of(path: Path) -> int | None:
     return None
 
 
+def _newest(paths: Iterable[Path]) -> str | None:
+    steps = {step: path for path in paths if (step := _step_of(path)) is not None}
+    return str(steps[max(steps)]) if steps else None
+
+
 def last_checkpoint(folder: Path) -> str | None:
     """Return the newest whole `checkpoint-N` in a folder, whoever wrote it, or None."""
-    steps = {step: path for path in folder.glob("checkpoint-*") if (step := _step_of(path)) is not None}
-    return str(steps[max(steps)]) if steps else None
+    return _newest(folder.glob("checkpoint-*"))
