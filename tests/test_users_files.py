@@ -8,7 +8,9 @@ import pytest
 
 import nes_hf
 from nes_hf.data.captions import Source, read_captions
+from nes_hf.data.instances import read_instances
 from nes_hf.data.pairs import read_pairs
+from nes_hf.training.arguments import merge_settings
 
 TEXTS = ["A goat climbs a grey rock.", "Two swans drift on a pond.", "A tram, wet with rain, stops."]
 NAMES = ["a.jpg", "b.jpg", "c.jpg"]
@@ -191,3 +193,12 @@ def test_unsegmented_text_is_warned_of_and_can_be_scored_by_character(cli, write
 
 def test_one_image_is_too_few_for_cider(cli, write):
     assert "with one it is always 0" in cli(*pair_of(write, TEXTS[:1], TEXTS[:1]))[2]
+
+
+def test_numbers_in_quotation_marks_are_numbers(write):
+    images, categories = [{"id": 1, "width": "48", "height": "40"}], [{"id": 5, "name": "dog"}]
+    boxes = [{"image_id": 1, "category_id": 5, "bbox": ["8", "8", "24", "20"]}]
+    found = read_instances(write("i.json", {"images": images, "categories": categories, "annotations": boxes}))
+    assert found == {"1": ((48, 40), [("dog", [8, 8, 32, 28])])}
+    settings = merge_settings(write("r.yaml", 'max_steps: "10"\nlearning_rate: "2e-5"\nrun_name: "7"'), {})
+    assert settings == {"max_steps": 10, "learning_rate": 2e-5, "run_name": "7"}

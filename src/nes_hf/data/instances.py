@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nes_hf.data.names import NameIndex, image_key
 from nes_hf.data.text_files import read_json_file
@@ -23,6 +23,11 @@ class Annotated(NamedTuple):
     instances: list[Instance]
 
 
+def _number(value: Any) -> Any:
+    """Converters from XML leave numbers as text, and adding those would join them."""
+    return float(value) if isinstance(value, str) else value
+
+
 def read_instances(*paths: str | Path) -> dict[str, Annotated]:
     """Return the annotations of one or more files by image; COCO 2014's Karpathy splits take two."""
     annotated: dict[str, Annotated] = {}
@@ -31,10 +36,10 @@ def read_instances(*paths: str | Path) -> dict[str, Annotated]:
         with loading(f"{path} as COCO instances; it lacks or misstates"):
             names = {row["id"]: row["name"] for row in content["categories"]}
             for image in content.get("images", []):
-                size = (image["width"], image["height"]) if "width" in image else None
+                size = (_number(image["width"]), _number(image["height"])) if "width" in image else None
                 annotated[image_key(image["id"])] = Annotated(size, [])
             for row in content["annotations"]:
-                left, top, width, height = row.get("bbox") or (0, 0, 0, 0)
+                left, top, width, height = map(_number, row.get("bbox") or (0, 0, 0, 0))
                 annotation = annotated.setdefault(image_key(row["image_id"]), Annotated(None, []))
                 annotation.instances.append(
                     Instance(names[row["category_id"]], [left, top, left + width, top + height])

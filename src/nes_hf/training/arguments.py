@@ -8,7 +8,7 @@ from typing import Any
 from transformers import TrainingArguments
 
 from nes_hf.data.captions import Source
-from nes_hf.data.recipes import read_recipe, with_switches
+from nes_hf.data.recipes import read_recipe, read_yaml, with_switches
 from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
 from nes_hf.modeling.devices import choose_device, mixed_precision_flags
 from nes_hf.modeling.errors import NesError, loading
@@ -96,11 +96,10 @@ class NesArguments(TrainingArguments):
         return self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
 
 
-# The settings that are true or false, for which a recipe's "no" must not count as a text that is not empty.
-SWITCHES = {
-    *(setting.name for setting in fields(NesArguments) if setting.type in (bool, bool | None)),
-    *(name for name, kind in SETTING_TYPES.items() if kind is bool),
-}
+_TYPES = {setting.name: setting.type for setting in fields(NesArguments)} | SETTING_TYPES
+# A recipe may quote these. Its "no" must not count as a text that is not empty, nor its "10" stay text.
+SWITCHES = {name for name, kind in _TYPES.items() if kind in (bool, bool | None)}
+NUMBERS = {name for name, kind in _TYPES.items() if kind in (int, float, int | None, float | None)}
 
 
 def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -112,7 +111,9 @@ def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str
         settings = {name: value for name, value in settings.items() if name not in STRUCTURE}
     elif "encoder" in flags or ("encoder" in settings and "retrieval_encoder" not in settings):
         settings["retrieval_encoder"] = None
-    return with_switches(settings | flags, SWITCHES)
+    settings |= flags
+    numbers = {name: read_yaml(value) for name, value in settings.items() if name in NUMBERS and isinstance(value, str)}
+    return with_switches(settings | numbers, SWITCHES)
 
 
 def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], NesArguments]:
