@@ -1,5 +1,5 @@
 # CapDec: a noised caption embedding, and no entities or retrieval.
-base: cpu
+base: baselines/nes
 fused_captions: 0
 entity_source: none
 prompt_template: ""

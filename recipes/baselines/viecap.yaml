@@ -1,4 +1,4 @@
 # ViECap: the classifier's entities in the prompt, and no retrieval.
-base: cpu
+base: baselines/nes
 fused_captions: 0
 entity_source: classifier

@@ -5,7 +5,9 @@ defaults:
   captions: "${data}/coco/train_captions.jsonl.gz"
   max_steps: "${steps}"
 runs:
-  nes: {recipe: cpu}
+  nes: {recipe: baselines/nes}
+  projected: {recipe: cpu}
+  close: {recipe: baselines/close}
   capdec: {recipe: baselines/capdec}
   decap: {recipe: baselines/decap}
   viecap: {recipe: baselines/viecap}
@@ -14,7 +16,6 @@ runs:
     recipe: baselines/clipcap
     captions: "${data}/coco/pairs/captions.json"
     images: "${data}/coco/pairs/images"
-    held_out_heads: "${encoder}"
   nes_flickr: {recipe: cpu, captions: "${data}/flickr30k/train_captions.jsonl.gz"}
 datastores:
   coco_text: {captions: "${data}/coco/train_captions.jsonl.gz", model: "@nes_flickr"}

@@ -1,9 +1,10 @@
 """The steps that make the starter model. Each leaves its result in the work folder, and is skipped if that is there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
-from nes_hf.counterfactual.building import build_counterfactuals
 from nes_hf.data.captions import read_captions
 from nes_hf.data.recipes import read_recipe
 from nes_hf.evaluation.benchmark import Benchmark
@@ -13,11 +14,12 @@ from nes_hf.hub.loading import load_model
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import MANIFEST, files_under, replacing
-from nes_hf.preparation.alignment import align
+from nes_hf.preparation.fitting import fit_encoder
 from nes_hf.preparation.indexing import index
 from nes_hf.training.run import train
 
-MOST_BYTES = 30_000_000
+ENCODER = "google/siglip-base-patch16-224"
+MOST_BYTES = 45_000_000
 DATASTORE_CAPTIONS = 45_000
 BEAMS = 3  # for each of several prompts; five took longer and chose no better
 TERMS = (
@@ -68,22 +70,25 @@ def package(model: Path, datastore: Path, tune: Path, output: Path, card: Path) 
             raise NesError(f"The starter would take {size:,} bytes, and may take {MOST_BYTES:,}.")
 
 
+def _fit_encoder(data: Path, work: Path) -> None:
+    if not (work / "encoder").exists():
+        fit_encoder(ENCODER, data / "coco" / "train_captions.jsonl.gz", work / "encoder")
+
+
+def _train_decoder(data: Path, work: Path) -> None:
+    if not (work / "stage_one" / MANIFEST).exists():
+        captions = data / "coco" / "train_captions.jsonl.gz"
+        train("starter/decoder", encoder=work / "encoder", captions=captions, output_dir=work / "stage_one")
+
+
+def _run_apart(step: Callable[..., object], *folders: Path) -> None:
+    """In a process of its own, which gives its gigabytes back."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        process.submit(step, *folders).result()
+
+
 def build_starter(data: Path, work: Path, output: Path, card: Path) -> None:
     """Run every step of the build, and save the starter in `output`."""
-    encoder, stage_one, masked, pairs = work / "encoder", work / "stage_one", work / "masked", data / "coco" / "pairs"
-    if not encoder.exists():
-        sets = [(folder / "captions.json", folder / "images") for folder in (pairs, data / "flickr30k" / "pairs")]
-        align(sets, encoder, vision="facebook/dinov2-base", size=168, augment=1, non_photos=100)
-    if not (stage_one / MANIFEST).exists():
-        train(
-            "starter/decoder", encoder=encoder, captions=data / "coco" / "train_captions.jsonl.gz", output_dir=stage_one
-        )
-    datastore = generated_datastore(data, work)
-    if not (masked / "summary.json").exists():
-        instances = pairs / "instances.json"
-        build_counterfactuals(
-            pairs / "captions.json", masked, pairs / "images", stage_one, instances=instances, held_out_heads=encoder
-        )
-    stage_two = {"counterfactuals": masked, "held_out_heads": encoder}
-    model = train("starter/stage_two", model=stage_one, output_dir=work / "stage_two", **stage_two)
-    package(model, datastore, data / "coco" / "tune", output, card)
+    for step in (_fit_encoder, _train_decoder, generated_datastore):
+        _run_apart(step, data, work)
+    _run_apart(package, work / "stage_one", work / "generated", data / "coco" / "tune", output, card)
