@@ -12,6 +12,8 @@ import torch
 from torch.nn.functional import pad
 from transformers import DynamicCache, GenerationConfig, GPT2LMHeadModel
 
+from .guidance import Guide
+
 _UNDERSTOOD = {
     *("num_beams", "num_return_sequences", "max_new_tokens", "length_penalty", "use_cache", "transformers_version"),
     *("bos_token_id", "eos_token_id", "pad_token_id", "_from_model_config"),
@@ -38,7 +40,11 @@ def _take(values: torch.Tensor, beams: torch.Tensor) -> torch.Tensor:
 
 
 def beam_search(
-    decoder: GPT2LMHeadModel, embeds: torch.Tensor, mask: torch.Tensor, settings: GenerationConfig
+    decoder: GPT2LMHeadModel,
+    embeds: torch.Tensor,
+    mask: torch.Tensor,
+    settings: GenerationConfig,
+    guide: Guide | None = None,
 ) -> torch.Tensor:
     """Return new tokens, (prompts * returned, length), after left-padded embeds (prompts, length, width)."""
     width, end, limit, device = settings.num_beams, settings.eos_token_id, settings.max_new_tokens, embeds.device
@@ -53,8 +59,11 @@ def beam_search(
     rows, tokens = torch.arange(len(embeds), device=device), best[:, :1, :0]
     scores, visible, last = best_scores.new_zeros(len(embeds), 1), mask.bool()[:, None], positions[:, -1:]
     for length in range(1, limit + 1):
-        log_probs = decoder.lm_head(hidden).float().log_softmax(-1).add_(scores[..., None])
-        scores, chosen = log_probs.flatten(1).topk(2 * width)  # twice, since up to half of them end here
+        log_probs = decoder.lm_head(hidden).float().log_softmax(-1)
+        log_probs = guide.steer(log_probs, tokens, rows) if guide else log_probs
+        scores, chosen = (
+            log_probs.add_(scores[..., None]).flatten(1).topk(2 * width)
+        )  # twice, since up to half of them end here
         parents, new = chosen // log_probs.shape[-1], chosen % log_probs.shape[-1]
         tokens, ended = torch.cat([_take(tokens, parents), new[..., None]], -1), (new == end) | (length == limit)
 

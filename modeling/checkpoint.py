@@ -2,11 +2,13 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
 
+import torch
 from huggingface_hub import CommitInfo
 from transformers import GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
 
@@ -16,15 +18,16 @@ from .constraints import Spellings
 from .datastore import Datastore
 from .detection import Detector
 from .encoders import Calibration, Encoder
-from .entities import Vocabulary
+from .entities import Reading, Vocabulary
 from .errors import NesError, loading
+from .guidance import Guide, token_rarity
 from .hub_names import Hub, split_revision
 from .ngrams import Rarity, count_ngrams
 from .objects import OBJECT_NAMES
 from .ownership import saving_into
 from .parts import HUB_OPTIONS, Parts, fetch_checkpoint, seal_draft
 from .privacy import upload_repository
-from .processing_nes import NesProcessor
+from .processing_nes import NesProcessor, tidy
 from .storage import read_json, write_json
 from .terms import TermList, words_of
 
@@ -45,7 +48,7 @@ class NesPreTrainedModel(PreTrainedModel):
         """Retrieve from other captions, without training."""
         store = Datastore.load(Path(datastore)) if isinstance(datastore, str | os.PathLike) else datastore
         self.parts.use_datastore(store)
-        for name in ("nouns", "rarity"):
+        for name in ("nouns", "rarity", "_token_rarity"):
             self.__dict__.pop(name, None)
 
     @property
@@ -98,10 +101,25 @@ class NesPreTrainedModel(PreTrainedModel):
         """How rare each n-gram is in the datastore."""
         return Rarity(count_ngrams(words_of(entry.caption)) for entry in self.datastore.entries(5000))
 
+    @cached_property
+    def _token_rarity(self) -> torch.Tensor:
+        sample = self.processor.encode([tidy(entry.caption) for entry in self.datastore.entries(5000)])
+        return token_rarity(sample, self.decoder.config.vocab_size)
+
+    def guide(self, readings: Sequence[Reading]) -> Guide | None:
+        """Return what steers the decoder for these readings, or None if the settings ask for nothing."""
+        config, end = self.config, self.tokenizer.eos_token_id
+        if not (config.guidance_weight or config.repeat_penalty):
+            return None
+        texts = list({entry.caption for reading in readings for entry in reading.retrieved})
+        tokens = dict(zip(texts, self.processor.encode(list(map(tidy, texts))) if texts else [], strict=True))
+        retrieved = [[tokens[entry.caption] for entry in reading.retrieved] for reading in readings]
+        return Guide(retrieved, self._token_rarity.to(self.device), end, config.guidance_weight, config.repeat_penalty)
+
     @property
     def chooser(self) -> Chooser:
         """The parts that judge candidate captions."""
-        return Chooser(self.nouns, self.vocabulary, self.config)
+        return Chooser(self.nouns, self.vocabulary, self.config, self.calibration.temperature)
 
     @cached_property
     def _spellings(self) -> Spellings:

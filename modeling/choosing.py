@@ -9,9 +9,9 @@ from .description import Description
 from .drafts import Draft
 from .entities import Vocabulary
 from .ngrams import Rarity
-from .selection import agreement
+from .selection import agreement, colour_support, repeats_noun
 from .settings import SelectionSettings
-from .terms import TermList
+from .terms import TermList, words_of
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,12 @@ class Chooser:
     nouns: TermList
     vocabulary: Vocabulary
     settings: SelectionSettings
+    temperature: float = 0.01  # the encoder's
 
     def weigh_evidence(self, draft: Draft) -> Evidence:
         """Return what speaks for each noun in the draft's photo."""
         named = [self.nouns.find(text) for text in draft.candidates]
-        return Evidence(draft.reading, named, self.vocabulary, self.settings.confidence)
+        return Evidence(draft.reading, named, self.vocabulary, self.settings.confidence, self.temperature)
 
     def _noun_chances(self, draft: Draft, evidence: Evidence) -> Callable[[str], dict[str, float]]:
         """From a text to its nouns' chances. One that the detector has passed is at least as likely as that says."""
@@ -42,6 +43,7 @@ class Chooser:
         draft.candidates = list(dict.fromkeys(draft.candidates))
         chances_in, settings = self._noun_chances(draft, self.weigh_evidence(draft)), self.settings
         retrieved, scores = [entry.caption for entry in draft.reading.retrieved], {}
+        retrieved_words = [set(words_of(text)) for text in retrieved]
         for text, agreed in zip(draft.candidates, agreement(draft.candidates, retrieved, rarity), strict=True):
             objects = object_chances(chances_in(text))
             present = sum(objects)  # rewarded, or the safest caption would be one that names nothing
@@ -49,6 +51,8 @@ class Chooser:
                 agreed + settings.coverage_weight * present - settings.evidence_weight * (len(objects) - present)
             )
             scores[text] -= settings.retrieved_penalty * (text in retrieved)
+            scores[text] -= settings.repeat_penalty * repeats_noun(text, self.nouns)
+            scores[text] += settings.colour_weight * colour_support(text, retrieved_words)
         draft.candidates.sort(key=lambda text: -scores[text])
 
     def describe_choice(self, draft: Draft, text: str, shown_captions: int) -> Description:

@@ -3,8 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
+
+import torch
 
 from .entities import Reading, Vocabulary
 from .objects import OBJECTS
@@ -14,6 +16,7 @@ Signals = dict[str, float]
 # the name of each weight. Lists, because the code that an older checkpoint carries reads them by position.
 Weights = dict[str, Any]
 
+LEAST_LOG_SHARE = -14.0
 NEAREST = 9  # captions that count as near
 _NOUN_SIGNALS = ("wide_share", "log_wide_share", "near_share", "candidate_share", "cosine", "is_person", "nearness")
 _UNNAMED = {"object": _NOUN_SIGNALS, "other": _NOUN_SIGNALS, "caption": ("clean_log_odds",), "familiar": ("nearness",)}
@@ -47,15 +50,51 @@ def _shares(captions: Sequence[Sequence[str]]) -> Counter[str]:
     return Counter({name: count / len(captions) for name, count in counts.items()})
 
 
+@lru_cache(maxsize=4)
+def _words_for_objects(vocabulary: Vocabulary) -> dict[str, list[int]]:
+    """The vocabulary's rows for each COCO class."""
+    rows: dict[str, list[int]] = {}
+    for row, noun in enumerate(vocabulary.names):
+        if name := object_of(noun):
+            rows.setdefault(name, []).append(row)
+    return rows
+
+
+class RegionEvidence:
+    """A photo and its regions, in each of which a noun competes with the whole vocabulary."""
+
+    def __init__(self, reading: Reading, vocabulary: Vocabulary, temperature: float) -> None:
+        whole = reading.features[None]
+        self.vectors = whole if reading.regions is None else torch.cat([whole, reading.regions.float()])
+        self.vocabulary, self.temperature = vocabulary, temperature
+
+    @cached_property
+    def _log_totals(self) -> torch.Tensor:
+        return (self.vectors @ self.vocabulary.vectors.T / self.temperature).logsumexp(1)
+
+    def of(self, words: torch.Tensor) -> tuple[float, float, float]:
+        """Return the log share of words (n, width) in the whole and in their best region, and their best cosine."""
+        cosines = self.vectors @ words.T
+        shares = ((cosines / self.temperature).logsumexp(1) - self._log_totals).clamp(LEAST_LOG_SHARE, 0)
+        parts = slice(min(1, len(shares) - 1), None)
+        return float(shares[0]), float(shares[parts].max()), float(cosines[parts].max())
+
+
 class Evidence:
     """What speaks for each noun in one photo. `candidates` are the nouns of each caption, whoever wrote it."""
 
     def __init__(
-        self, reading: Reading, candidates: Sequence[Sequence[str]], vocabulary: Vocabulary, weights: Weights | None
+        self,
+        reading: Reading,
+        candidates: Sequence[Sequence[str]],
+        vocabulary: Vocabulary,
+        weights: Weights | None,
+        temperature: float = 0.01,
     ) -> None:
         retrieved = [entry.entities for entry in reading.retrieved]
         self.reading, self.vocabulary, self.weights = reading, vocabulary, weights
         self.wide, self.near, self.said = _shares(retrieved), _shares(retrieved[:NEAREST]), _shares(candidates)
+        self.regions = RegionEvidence(reading, vocabulary, temperature)
 
     def photo_signals(self) -> Signals:
         """Return how near the nearest captions are, which is far for an image unlike the datastore's."""
@@ -63,15 +102,21 @@ class Evidence:
         return {"nearness": sum(nearest) / max(1, len(nearest))}
 
     def noun_signals(self, noun: str) -> Signals:
-        """Return how many retrieved captions and candidates name a noun, and its cosine with the photo."""
+        """Return how many retrieved captions and candidates name a noun, and its fit to the photo and its parts."""
         name = object_of(noun) or noun
         known = self.vocabulary.terms.lookup(noun) or self.vocabulary.terms.lookup(name) or noun
+        vector = self.vocabulary[[known]][0]
+        words = _words_for_objects(self.vocabulary).get(name)
+        in_whole, in_region, region_cosine = self.regions.of(self.vocabulary.vectors[words] if words else vector[None])
         return {
             "wide_share": self.wide[name],
             "log_wide_share": math.log(self.wide[name] + 0.01),
             "near_share": self.near[name],
             "candidate_share": self.said[name],
-            "cosine": float(self.vocabulary[[known]][0] @ self.reading.features),
+            "cosine": float(vector @ self.reading.features),
+            "whole_log_share": in_whole,
+            "region_log_share": in_region,
+            "region_cosine": region_cosine,
             "is_person": float(name == "person"),
         } | self.photo_signals()
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,8 +20,9 @@ from .storage import read_json, read_manifest, verify_files, write_json, write_m
 from .terms import TermList, words_of
 
 APPROXIMATE_FROM = 250_000  # captions; below it, exact search costs little beside the image encoder
-INDEX_KINDS = ("auto", "exact", "approximate", "compressed")
+INDEX_KINDS = ("auto", "exact", "approximate", "reduced", "compressed")
 _BLOCK = 32_768
+HUB_DEPTH = 32  # times as many captions are fetched as are wanted, before their hubness is taken off
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,18 @@ def limit_faiss_threads() -> None:
     faiss.omp_set_num_threads(1 if sys.platform == "darwin" else torch.get_num_threads())
 
 
+def _keys_of(index: Any) -> Iterator[torch.Tensor]:
+    for start in range(0, index.ntotal, _BLOCK):
+        yield normalize(torch.from_numpy(index.reconstruct_n(start, min(_BLOCK, index.ntotal - start))), dim=-1)
+
+
 class ExactSearch:
     """Finds the nearest rows of a FAISS index by matrix products in torch."""
 
     def __init__(self, index: Any) -> None:
         self.keys = torch.empty(index.ntotal, index.d)
-        for start in range(0, index.ntotal, _BLOCK):
-            block = index.reconstruct_n(start, min(_BLOCK, index.ntotal - start))
-            self.keys[start : start + _BLOCK] = normalize(torch.from_numpy(block), dim=-1)
+        for block, keys in zip(self.keys.split(_BLOCK), _keys_of(index), strict=False):
+            block.copy_(keys)
 
     def search(self, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return cosines and rows as FAISS does: nearest first, and row -1 where the index runs out."""
@@ -84,6 +89,8 @@ def build_index(keys: torch.Tensor, kind: str = "auto") -> Any:
     clusters = int(count**0.5)
     if kind == "exact" or count < 10_000 or width % 2:  # too few vectors to fit a quantiser on
         recipe = "SQfp16"
+    elif kind == "reduced":
+        recipe = f"PCA{max(1, width // 3)},SQ8"
     elif kind == "compressed":
         recipe = f"PQ{next(parts for parts in range(max(1, width // 6), width + 1) if width % parts == 0)}np"
     else:
@@ -96,6 +103,9 @@ def build_index(keys: torch.Tensor, kind: str = "auto") -> Any:
     if not index.is_trained:
         sample = np.random.default_rng(0).permutation(count)[: max(10_000, 40 * clusters)]
         index.train(keys[sample].float().numpy())
+    if recipe.startswith("PCA"):  # it would store the axes that it drops, too
+        pca: Any = faiss.downcast_VectorTransform(index.chain.at(0))
+        pca.PCAMat.clear()
     for block in keys.split(_BLOCK):
         index.add(block.float().numpy())
     return index
@@ -105,8 +115,15 @@ class Datastore:
     """Captions with the retrieval encoder's vectors in `index`, and any other encoder's in `features`."""
 
     def __init__(
-        self, lines: bytes, index: Any, features: torch.Tensor | None, terms: TermList, encoders: dict[str, Any]
+        self,
+        lines: bytes,
+        index: Any,
+        features: torch.Tensor | None,
+        terms: TermList,
+        encoders: dict[str, Any],
+        hubness: torch.Tensor | None = None,
     ) -> None:
+        self.hubness = hubness  # (captions,): how much of each one's cosine it has with any photo
         self.lines, self.index, self.features, self.terms, self.encoders = lines, index, features, terms, encoders
         # Rows stay as bytes until they are retrieved; a million parsed ones would take seconds and a gigabyte.
         self._ends = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1
@@ -134,6 +151,10 @@ class Datastore:
     def all_features(self) -> Iterable[torch.Tensor]:
         """Yield every feature vector, a block at a time."""
         return (self.features_of(rows) for rows in torch.arange(len(self)).split(_BLOCK))
+
+    def all_keys(self) -> Iterable[torch.Tensor]:
+        """Yield every vector of the retrieval encoder, a block at a time."""
+        return _keys_of(self.index)
 
     @cached_property
     def _searcher(self) -> Any:
@@ -173,6 +194,21 @@ class Datastore:
             pending, depth = short, depth * 4
         return torch.from_numpy(cosines), torch.from_numpy(rows)
 
+    def hubness_of(self, rows: torch.Tensor) -> torch.Tensor:
+        """Return each row's hubness, which is 0 in a datastore that has none."""
+        return torch.zeros(rows.shape) if self.hubness is None else self.hubness[rows]
+
+    def search_for_photos(
+        self, queries: torch.Tensor, count: int, exclude: Sequence[Collection[int]] | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return what `search` does, for the captions that are nearest once their hubness is taken off."""
+        if self.hubness is None:
+            return self.search(queries, count, exclude)
+        cosines, rows = self.search(queries, count * HUB_DEPTH, exclude)
+        scores = (cosines - self.hubness[rows]).masked_fill(rows < 0, -torch.inf)
+        order = scores.argsort(descending=True, stable=True)[:, :count]
+        return cosines.gather(1, order), rows.gather(1, order)
+
     def save(self, folder: Path) -> None:
         """Write the datastore into a folder, in place of an earlier one."""
         with saving_into(folder) as draft:
@@ -181,6 +217,8 @@ class Datastore:
             write_json(draft / "terms.json", self.terms.forms)
             if self.features is not None:
                 save_file({"features": self.features.half().contiguous()}, draft / "features.safetensors")
+            if self.hubness is not None:
+                save_file({"hubness": self.hubness.contiguous()}, draft / "hubness.safetensors")
             write_manifest(draft, "datastore", sorted(draft.iterdir()), captions=len(self), encoders=self.encoders)
             (draft / ATTRIBUTES).write_text(NO_CONVERSION)
 
@@ -192,11 +230,15 @@ class Datastore:
         if verify:
             verify_files(folder, manifest)
         with loading(f"the datastore {folder}"), (folder / "index.faiss").open("rb") as file:
-            separate = "features.safetensors" in manifest["files"]
+            features, hubness = (
+                load_file(folder / f"{name}.safetensors")[name] if f"{name}.safetensors" in manifest["files"] else None
+                for name in ("features", "hubness")
+            )
             return cls(
                 (folder / "captions.jsonl").read_bytes(),
                 faiss.read_index(faiss.PyCallbackIOReader(file.read)),  # type: ignore[attr-defined]
-                load_file(folder / "features.safetensors")["features"] if separate else None,
+                features,
                 TermList(read_json(folder / "terms.json")),
                 manifest["encoders"],
+                hubness,
             )

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.functional import layer_norm, linear
-from transformers import DynamicCache, GenerationConfig, GPT2Config, GPT2LMHeadModel
+from transformers import DynamicCache, GenerationConfig, GPT2Config, GPT2LMHeadModel, LogitsProcessorList
 from transformers.pytorch_utils import Conv1D
 
 from .beams import CACHE, beam_search, is_plain_beam_search
 from .configuration_nes import NesConfig
 from .errors import NesError
+from .guidance import Guide
 
 
 class LowRank(Conv1D):
@@ -93,6 +94,7 @@ def continue_prompts(
     prompt_ids: torch.Tensor,
     prompt_mask: torch.Tensor,
     generation: GenerationConfig,
+    guide: Guide | None = None,
     **arguments: Any,
 ) -> Any:
     """Generate after each prefix and prompt, and return only the new tokens."""
@@ -103,7 +105,9 @@ def continue_prompts(
     if generation.max_new_tokens > (room := decoder.config.n_positions - embeds.shape[1]):
         raise NesError(f"max_new_tokens can be {room} at most: the decoder has no more positions.")
     if not arguments and is_plain_beam_search(generation):
-        return beam_search(decoder, embeds, mask, generation)
+        return beam_search(decoder, embeds, mask, generation, guide)
+    if guide:
+        arguments["logits_processor"] = LogitsProcessorList([guide, *arguments.get("logits_processor", [])])
     copies = max(generation.num_beams or 1, generation.num_return_sequences or 1)
     if copies > 1 and embeds.shape[1] > 1 and generation.use_cache and not generation.cache_implementation:
         # transformers would copy the prompt for every beam first, and run every copy.

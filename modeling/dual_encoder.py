@@ -18,6 +18,7 @@ from .encoders import Calibration, Encoder, calibration_from_logits
 from .errors import NesError, loading
 from .hub_names import Hub, auto_options, split_revision
 from .photos import View
+from .regions import pool_regions
 from .storage import copy_files, digest, folder_digests, read_json
 
 # Classes that load one tower from the whole checkpoint. Any other model type is loaded whole.
@@ -49,7 +50,7 @@ class DualEncoder(Encoder):
                     "`nes-hf align` joins a vision backbone to a sentence encoder."
                 )
             pixels = transformers.ImageProcessingMixin.get_image_processor_dict(self.repository, **self.options)[0]
-        self.is_siglip = config.model_type.startswith("siglip")
+        self.is_siglip = self.has_regions = config.model_type.startswith("siglip")
         self.width = config.vision_config.hidden_size if self.is_siglip else config.projection_dim
         self.view = self._view(pixels)
         self.fingerprints = folder_digests(Path(name)) if Path(name).is_dir() else [digest(self.kind, name)]
@@ -132,7 +133,7 @@ class DualEncoder(Encoder):
                 )
         return model
 
-    def _run_photo_tower(self, pixel_values: torch.Tensor) -> torch.Tensor:
+    def _photo_tower_output(self, pixel_values: torch.Tensor) -> Any:
         tower, kind = self.tower("photo"), self.config.model_type
         if kind == "siglip2":
             patch = self.config.vision_config.patch_size
@@ -140,9 +141,19 @@ class DualEncoder(Encoder):
             shapes = torch.tensor([patches.shape[1:3]] * len(patches), device=self.device)
             patches = patches.flatten(3).flatten(1, 2)
             mask = torch.ones(patches.shape[:2], dtype=torch.int32, device=self.device)
-            return tower(pixel_values=patches, pixel_attention_mask=mask, spatial_shapes=shapes).pooler_output
-        output = (tower if kind in _TOWER_CLASSES else tower.get_image_features)(pixel_values=pixel_values)
-        return output.image_embeds if kind == "clip" else output.pooler_output
+            return tower(pixel_values=patches, pixel_attention_mask=mask, spatial_shapes=shapes)
+        return (tower if kind in _TOWER_CLASSES else tower.get_image_features)(pixel_values=pixel_values)
+
+    def _run_photo_tower(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        output = self._photo_tower_output(pixel_values)
+        return output.image_embeds if self.config.model_type == "clip" else output.pooler_output
+
+    def _run_on_regions(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        if not self.has_regions:
+            return super()._run_on_regions(pixel_values)
+        output, tower = self._photo_tower_output(pixel_values), self.tower("photo")
+        head = getattr(tower, "vision_model", tower).head  # transformers dropped that level within version 5
+        return torch.cat([output.pooler_output[:, None], pool_regions(head, output.last_hidden_state)], 1)
 
     @cached_property
     def _tokenizer(self) -> transformers.PreTrainedTokenizerBase:

@@ -3,7 +3,7 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -85,6 +85,7 @@ class Encoder(ABC):
     text_tower_id: str
     has_int8 = False
     has_slow_text_tower = False
+    has_regions = False  # whether `encode_regions` gives more than the whole photo
     is_calibrated = True  # False while `calibration` only follows from the logit scale
     fitted_on: dict[str, int] | None = None  # how many captions and photos, once anything was fitted for it
     moments: Moments | None = None
@@ -139,13 +140,21 @@ class Encoder(ABC):
         return self._towers[name]
 
     @torch.no_grad()
-    def encode_pixels(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        """Return the photo tower's output, the costly half of `embed_photos` and the one worth caching."""
+    def _in_batches(self, run: Callable[[torch.Tensor], torch.Tensor], pixel_values: torch.Tensor) -> torch.Tensor:
         batches = pixel_values.split(CPU_PHOTO_BATCH) if self.device.type == "cpu" else [pixel_values]
         with torch.autocast(self.device.type, enabled=False), onednn_matmul(self.device, self.dtype):
-            return (
-                torch.cat([self._run_photo_tower(batch.to(self.device, self.dtype)) for batch in batches]).float().cpu()
-            )
+            return torch.cat([run(batch.to(self.device, self.dtype)) for batch in batches]).float().cpu()
+
+    def encode_pixels(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        """Return the photo tower's output, the costly half of `embed_photos` and the one worth caching."""
+        return self._in_batches(self._run_photo_tower, pixel_values)
+
+    def encode_regions(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        """Return that output and then one for each region of the photo, (photos, 1 + regions, width), in one pass."""
+        return self._in_batches(self._run_on_regions, pixel_values)
+
+    def _run_on_regions(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        return self._run_photo_tower(pixel_values)[:, None]
 
     def project(self, tower_outputs: torch.Tensor) -> torch.Tensor:
         """Return unit vectors from the photo tower's output."""

@@ -26,6 +26,7 @@ class Reading:
     kept: Scores = field(default_factory=dict)
     rejected: Scores = field(default_factory=dict)
     mapper_input: torch.Tensor | None = None  # in place of `features`, once the modality gap is closed
+    regions: torch.Tensor | None = None  # (regions, width): unit vectors of the photo's parts
 
 
 class Vocabulary:

@@ -26,6 +26,7 @@ from .photos import PhotoSource, load_photo
 from .pipeline_nes import NesPipeline  # noqa: F401  (transformers fetches only the files that this one imports)
 from .prefix import Fusion, Mapper
 from .processing_nes import as_list
+from .regions import Embedded
 from .selection import varied_prompts
 from .storage import check_version
 from .suppression import Suppression
@@ -78,6 +79,11 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         """Whether the settings reject entities and suppress them."""
         return self.config.suppression != "none" and self.config.entity_source in ("similarity", "votes")
 
+    @property
+    def weighs_evidence(self) -> bool:
+        """Whether it chooses among candidates or says how sure it is."""
+        return self.config.caption_from == "candidates" or bool(self.config.confidence)
+
     # The way through, one step a method.
 
     def embed(
@@ -90,19 +96,37 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         pixels = pixel_values if retrieval_pixel_values is None else retrieval_pixel_values
         return features, self.retrieval_encoder.embed_photos(pixels)
 
+    def embed_with_regions(
+        self, pixel_values: torch.Tensor, retrieval_pixel_values: torch.Tensor | None = None
+    ) -> Embedded:
+        """Return the same, with each photo's regions if the encoder has any and the evidence is wanted."""
+        if not (self.weighs_evidence and self.encoder.has_regions):
+            return Embedded(*self.embed(pixel_values, retrieval_pixel_values))
+        embedded = Embedded.from_regions(self.encoder.project(self.encoder.encode_regions(pixel_values)))
+        if self.retrieval_encoder is self.encoder:
+            return embedded
+        pixels = pixel_values if retrieval_pixel_values is None else retrieval_pixel_values
+        return embedded._replace(queries=self.retrieval_encoder.embed_photos(pixels))
+
     def retrieve(
-        self, features: torch.Tensor, queries: torch.Tensor, exclude: Sequence[Collection[int]] | None = None
+        self,
+        features: torch.Tensor,
+        queries: torch.Tensor,
+        exclude: Sequence[Collection[int]] | None = None,
+        regions: torch.Tensor | None = None,
     ) -> list[Reading]:
         """Return each embedding with its nearest captions, leaving out those whose marks are in `exclude`."""
         config, store, readings = self.config, self.datastore, []
-        wide = config.consensus_captions if config.caption_from == "candidates" or config.confidence else 1
+        wide = config.consensus_captions if self.weighs_evidence or config.guidance_weight else 1
         projected = config.projected_captions if config.modality_gap == "projection" else 0
-        cosines, rows = store.search(
+        cosines, rows = store.search_for_photos(
             queries, max(config.retrieved_captions, config.fused_captions, wide, projected), exclude
         )
         for vector, near, found in zip(features.float().cpu(), cosines.tolist(), rows.tolist(), strict=True):
             found = [row for row in found if row >= 0]
             readings.append(Reading(vector, found, near[: len(found)], [store[row] for row in found]))
+        for reading, parts in zip(readings, () if regions is None else regions, strict=False):
+            reading.regions = parts
         return readings
 
     def sort_entities(self, readings: list[Reading]) -> list[Reading]:
@@ -115,8 +139,9 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         config, moments = self.config, self.parts.encoder.moments
         if config.modality_gap == "projection" and (rows := reading.rows[: config.projected_captions]):
             captions = self.datastore.features_of(torch.tensor(rows))
+            scores = captions @ reading.features - self.datastore.hubness_of(torch.tensor(rows))
             temperature = config.projection_softness * self.calibration.temperature
-            return project_onto_captions(captions @ reading.features, captions, temperature)
+            return project_onto_captions(scores, captions, temperature)
         if config.modality_gap != "moments":
             return None
         if moments is None:
@@ -133,10 +158,21 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         return [replace(reading, features=vector) for reading, vector in zip(readings, projected, strict=True)]
 
     def read(
-        self, features: torch.Tensor, queries: torch.Tensor, exclude: Sequence[Collection[int]] | None = None
+        self,
+        features: torch.Tensor,
+        queries: torch.Tensor,
+        exclude: Sequence[Collection[int]] | None = None,
+        regions: torch.Tensor | None = None,
     ) -> list[Reading]:
         """Retrieve captions for each embedding, and sort their entities into kept and rejected."""
-        return self.close_gap(self.sort_entities(self.retrieve(features, queries, exclude)))
+        return self.close_gap(self.sort_entities(self.retrieve(features, queries, exclude, regions)))
+
+    def read_pixels(
+        self, pixel_values: torch.Tensor, retrieval_pixel_values: torch.Tensor | None = None
+    ) -> list[Reading]:
+        """Embed photos and read them."""
+        features, queries, regions = self.embed_with_regions(pixel_values, retrieval_pixel_values)
+        return self.read(features, queries, regions=regions)
 
     def prompt_tokens(self, entities: Sequence[Sequence[str]]) -> list[list[int]]:
         """Return the tokens of the prompt for each list of entities."""
@@ -233,7 +269,9 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         with onednn_matmul(self.device, self.dtype):
             prefix = self.map_to_prefix(inputs)
             prefix, _ = self.suppress(prefix, inputs)
-            return continue_prompts(self.decoder, prefix, *self._prompt(inputs), settings, **arguments)
+            return continue_prompts(
+                self.decoder, prefix, *self._prompt(inputs), settings, self.guide(readings), **arguments
+            )
 
     def start_drafts(
         self,
@@ -325,8 +363,8 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         """Return the captions' token ids. It takes the usual generation arguments, and those of `describe`."""
         control = {name: options.pop(name) for name in ("photos", "verify", "require", "forbid") if name in options}
         plain = self.config.caption_from == "decoder" or options.get("return_dict_in_generate") or "streamer" in options
-        features, queries = self.embed(pixel_values, retrieval_pixel_values)
-        readings = self.retrieve(features, queries)
+        features, queries, regions = self.embed_with_regions(pixel_values, retrieval_pixel_values)
+        readings = self.retrieve(features, queries, regions=regions)
         readings = self.sort_entities(readings)
         readings = self.close_gap(readings)
         if plain and not control:
@@ -339,7 +377,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
     def describe_photos(self, photos: Sequence[PhotoSource], **options: Any) -> list[list[Description]]:
         """Load, embed and describe photos."""
         photos = [load_photo(photo, self.min_side(options.get("verify", False))) for photo in photos]
-        return self.describe(self.read(*self.embed(**self.processor(photos))), photos, **options) if photos else []
+        return self.describe(self.read_pixels(**self.processor(photos)), photos, **options) if photos else []
 
     def caption(self, photos: PhotoSource | Sequence[PhotoSource], **options: Any) -> list[Description]:
         """Return each photo's best caption, with its entities, their scores and the retrieved captions."""

@@ -1,11 +1,13 @@
-"""Varied entity prompts, and how far a candidate agrees with the retrieved captions."""
+"""Varied entity prompts, and what counts for or against a candidate's wording."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from .entities import Reading, count_votes
 from .ngrams import Gram, Rarity, count_ngrams, length_penalty
-from .terms import words_of
+from .terms import TermList, words_of
+
+COLOURS = frozenset("red blue green yellow white black brown orange pink purple gray grey silver".split())  # noqa: SIM905
 
 
 def varied_prompts(reading: Reading, most: int, retrieved: int, denied: Sequence[str] = ()) -> list[list[str]]:
@@ -43,3 +45,20 @@ def agreement(candidates: Sequence[str], retrieved: Sequence[str], rarity: Rarit
         scores.append(max(overlap, 0.0) * sum(length_penalty(len(words) - len(other)) for other in references))
     best = max(scores, default=0.0)
     return [score / best if best > 1e-9 else 0.0 for score in scores]
+
+
+def repeats_noun(text: str, nouns: TermList) -> bool:
+    """Return whether a text names one thing twice. A noun before another, as in "tennis court", names no thing."""
+    mentions = nouns.mentions(text)
+    starts = {mention.start for mention in mentions}
+    things = [mention.term for mention in mentions if mention.end + 1 not in starts]
+    return len(set(things)) < len(things)
+
+
+def colour_support(text: str, retrieved: Sequence[Collection[str]]) -> float:
+    """Return the share of retrieved captions, given as words, with the text's least named colour; 0 if it has none."""
+    shares = (
+        sum(colour in words for words in retrieved) / max(1, len(retrieved))
+        for colour in COLOURS.intersection(words_of(text))
+    )
+    return min(shares, default=0.0)

@@ -15,6 +15,7 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.processing_nes import tidy
+from nes_hf.modeling.regions import Embedded
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.embedding import embed_captions
@@ -65,11 +66,20 @@ class NesCaptioner(Captioner[Reading]):
     def encode_prepared(self, prepared: Sequence[Prepared]) -> list[Reading]:
         """Embed the pixel values, retrieve captions and sort their entities."""
         pixels = {name: torch.cat([item.pixels[name] for item in prepared]) for name in prepared[0].pixels}
-        return self.model.read(*self.model.embed(**pixels))
+        return self.model.read_pixels(**pixels)
+
+    def embed_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> Embedded:
+        """Return the photos' cached embeddings, with their regions if the model weighs evidence."""
+        return (
+            self.embed.with_regions(photos, images)
+            if self.model.weighs_evidence
+            else Embedded(*self.embed(photos, images))
+        )
 
     def encode_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> list[Reading]:
-        """Do the same through the cache of embeddings."""
-        return self.model.read(*self.embed(photos, images), [[image_mark(image)] for image in images])
+        """Read photos through the cache of embeddings."""
+        features, queries, regions = self.embed_photos(photos, images)
+        return self.model.read(features, queries, [[image_mark(image)] for image in images], regions)
 
     def encode_texts(self, texts: Sequence[str], captions: Sequence[str], images: Sequence[str]) -> list[Reading]:
         """Embed texts with noise, the same for a caption with and without its phrase so that only that differs."""

@@ -16,7 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--terms", help="more entities than the model knows: a term a line")
     parser.add_argument("--fresh-terms", action="store_true", help="add the nouns that spaCy finds in the captions")
     parser.add_argument("--spacy-model", help="a spaCy model's name or folder")
-    parser.add_argument("--index", dest="kind", choices=["auto", "exact", "approximate", "compressed"])
+    parser.add_argument("--index", dest="kind", choices=["auto", "exact", "approximate", "reduced", "compressed"])
+    parser.add_argument("--photos", help="unlabelled photos, to correct for captions that lie near every photo")
     parser.add_argument(
         "--text-tower", choices=["auto", "exact", "quick"], help="auto: quick for a long corpus on a CPU"
     )

@@ -55,7 +55,8 @@ def predict_misled(captioner: Captioner, benchmark: Benchmark, images: str | Pat
     if not isinstance(captioner, NesCaptioner):
         raise NesError("Misleading retrieval needs an NES model.")
     model, photos = captioner.model, benchmark.photos(images)
-    readings = model.retrieve(*captioner.embed(photos, []))
+    features, queries, regions = captioner.embed_photos(photos, [])
+    readings = model.retrieve(features, queries, regions=regions)
     misled = mislead(
         model.datastore, readings, benchmark.items, benchmark.objects, count, model.config.retrieved_captions
     )

@@ -13,18 +13,21 @@ from nes_hf.experiments.paraphrasing import paraphrase
 from nes_hf.hub.loading import load_model
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.storage import MANIFEST, files_under, replacing
+from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.fitting import fit_encoder
 from nes_hf.preparation.indexing import index
+from nes_hf.training.assembly import make_vocabulary
 from nes_hf.training.run import train
 
 ENCODER = "google/siglip-base-patch16-224"
 MOST_BYTES = 45_000_000
-DATASTORE_CAPTIONS = 45_000
+DATASTORE_CAPTIONS = 60_000
 BEAMS = 3  # for each of several prompts; five took longer and chose no better
 TERMS = (
-    "It descends from the nes-hf starter model, which was fitted on COCO and Flickr30k photos. Many of those are "
-    "licensed for non-commercial use only, so treat these weights the same way."
+    "It descends from the nes-hf starter model, which learned from COCO's captions (CC BY 4.0). Only that model's "
+    "confidence and its datastore's hubness come from COCO's photos, many of which are for non-commercial use."
 )
 
 
@@ -51,13 +54,17 @@ def generated_datastore(data: Path, work: Path) -> Path:
         with replacing(text) as draft:
             draft.write_text("\n".join(captions) + "\n", encoding="utf-8")
     if not store.exists():
-        index(text, store, work / "stage_one", kind="compressed")
+        index(text, store, work / "stage_one", kind="reduced", photos=data / "coco" / "pairs" / "images")
     return store
 
 
 def package(model: Path, datastore: Path, tune: Path, output: Path, card: Path) -> None:
     """Calibrate a model and save it in float16, without the code that the package has already."""
     loaded = load_model(model, datastore, settings=read_recipe("starter/inference"))
+    # With every object's vector at hand, captioning never loads the text tower.
+    loaded.parts.vocabulary = make_vocabulary(
+        loaded.vocabulary.terms | TermList.from_lines(OBJECTS.forms), loaded.config, loaded.encoder
+    )
     loaded.generation_config.num_beams = BEAMS
     loaded.half().float()  # so that confidence is fitted to the weights as they are stored
     calibrate(loaded, Benchmark.load(tune / "captions.json", tune / "instances.json"), tune / "images")

@@ -57,8 +57,9 @@ def encode_photo_files(
     photos: Sequence[PhotoSource],
     change: Callable[[Image.Image, str], Image.Image] | None = None,
     change_name: str = "",
+    regions: bool = False,
 ) -> torch.Tensor:
-    """Return the photo tower's outputs through the cache. `change` gets each photo and a seed first."""
+    """Return the photo tower's outputs through the cache, or `encode_regions`'. `change` gets each photo and a seed."""
     keys = [photo_digest(photo) + change_name for photo in photos]
 
     def pixels(row: int) -> torch.Tensor:
@@ -68,8 +69,12 @@ def encode_photo_files(
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
 
         def compute(rows: list[int]) -> np.ndarray:
-            return encoder.encode_pixels(torch.cat(list(pool.map(pixels, rows)))).numpy()
+            encode = encoder.encode_regions if regions else encoder.encode_pixels
+            return encode(torch.cat(list(pool.map(pixels, rows)))).flatten(1).numpy()
 
-        name = f"photos-{digest(encoder.photo_tower_id, torch.int8 if encoder.int8 else encoder.dtype)}"
+        name = digest(encoder.photo_tower_id, torch.int8 if encoder.int8 else encoder.dtype)
         batch = CPU_PHOTO_BATCH if encoder.device.type == "cpu" else 64
-        return torch.from_numpy(cached_rows(name, keys, compute, np.float32, batch, "Embedding photos"))
+        if regions:
+            rows = cached_rows(f"regions-{name}", keys, compute, np.float16, batch, "Embedding photos")
+            return torch.from_numpy(rows).float().unflatten(1, (-1, encoder.width))
+        return torch.from_numpy(cached_rows(f"photos-{name}", keys, compute, np.float32, batch, "Embedding photos"))

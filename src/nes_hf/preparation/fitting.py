@@ -12,7 +12,6 @@ from torch.nn.functional import normalize
 
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_folder
-from nes_hf.data.folders import photos_under
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.encoders import Encoder, Moments, with_match_cosine
@@ -23,13 +22,14 @@ from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.quick_text import QuickTextTower, SentenceEncoder
 from nes_hf.modeling.terms import words_of
 from nes_hf.preparation.embedding import embed_captions, encode_photo_files
+from nes_hf.preparation.hubness import sample_photos
 
 logger = logging.getLogger(__name__)
 
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SAMPLE = 4000  # captions that go through the true text tower
 LONG_CORPUS = 3 * SAMPLE  # below it, fitting a quick tower saves too little
-FEWEST_CAPTIONS, FEWEST_PHOTOS, MOST_PHOTOS = 30, 20, 1000
+FEWEST_CAPTIONS, MOST_PHOTOS = 30, 1000
 RIVALS = 1000  # captions among which a noised one has to be found again
 # How often it is, under the noise for the decoder's input and for the retrieval query.
 INPUT_FOUND, QUERY_FOUND = 0.9, 0.6
@@ -137,13 +137,11 @@ def fit_encoder(
     """Save a folder that stands for `encoder` with its calibration and a quick text tower, and return their figures."""
     check_new_folder(Path(output), SETTINGS, overwrite, [Source.of(captions).name])
     texts = sample_captions([caption.text for caption in read_captions(captions)], sample)
-    paths = list(photos_under(Path(photos))) if photos else []
-    if photos and len(paths) < FEWEST_PHOTOS:
-        raise NesError(f"{photos} has {len(paths)} photos. Give {FEWEST_PHOTOS} or more, or leave out --photos.")
+    paths = sample_photos(photos, MOST_PHOTOS) if photos else []
     opened, _ = open_encoders(encoder, None, choose_device(device), precision)
     _check_sample(opened, texts)
     cosine = fit_quick_text_tower(opened, texts, sentence_encoder)
-    calibrate_encoder(opened, texts, random.Random(0).sample(paths, min(len(paths), MOST_PHOTOS)))
+    calibrate_encoder(opened, texts, paths)
     with saving_into(Path(output)) as draft:
         save_fitted(opened, draft)
     return {"held_out_cosine": cosine, **(opened.fitted_on or {}), **asdict(opened.calibration)}

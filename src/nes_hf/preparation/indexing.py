@@ -19,6 +19,7 @@ from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.cache import cached_file
 from nes_hf.preparation.embedding import embed_captions
+from nes_hf.preparation.hubness import correct_for_hubs, sample_photos
 from nes_hf.preparation.tagging import tag_terms
 
 EXACT_PAIRS = 2e9  # queries times captions, up to which building an approximate index does not pay
@@ -71,12 +72,13 @@ def index(
     fresh_terms: bool = False,
     spacy_model: str = "en_core_web_sm",
     kind: str = "auto",
+    photos: str | Path | None = None,
     overwrite: bool = False,
     **loading: Any,
 ) -> Datastore:
-    """Save a datastore that any checkpoint with `model`'s encoders can use."""
+    """Save a datastore for any checkpoint with `model`'s encoders, corrected for hubs among unlabelled `photos`."""
     check_new_folder(Path(output), "index.faiss", True, [Source.of(captions).name, terms])
-    corpus = load_captions(captions).to_dict()
+    corpus, unlabelled = load_captions(captions).to_dict(), sample_photos(photos) if photos else []
     new_terms = (
         read_terms(terms) if terms else tag_terms(corpus["caption"], spacy_model) if fresh_terms else TermList({})
     )
@@ -88,7 +90,11 @@ def index(
         rows = list(zip(corpus["caption"], corpus["image_id"], strict=True))
         if [(entry.caption, entry.image_id) for entry in store.entries()] != rows or store.terms.forms != known.forms:
             raise NesError(f"{output} holds another datastore. Name another folder, or pass --overwrite.")
-        return store
-    store = build_datastore(parts, corpus["caption"], corpus["image_id"], known, kind)
+        if not unlabelled:
+            return store
+    else:
+        store = build_datastore(parts, corpus["caption"], corpus["image_id"], known, kind)
+    if unlabelled:
+        correct_for_hubs(store, parts.retrieval_encoder, unlabelled)
     store.save(Path(output))
     return store

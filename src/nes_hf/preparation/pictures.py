@@ -9,6 +9,7 @@ from nes_hf.modeling.aligned_encoder import AlignedEncoder
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import PhotoSource
+from nes_hf.modeling.regions import Embedded
 from nes_hf.preparation.embedding import encode_photo_files
 from nes_hf.preparation.folds import FoldHeads
 
@@ -34,3 +35,12 @@ class PhotoEmbedder:
         features = self._embed(self.encoder, photos, images)
         same = self.retrieval_encoder is self.encoder
         return features, features if same else self._embed(self.retrieval_encoder, photos, images)
+
+    def with_regions(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> Embedded:
+        """Return the same, with the photos' regions if the feature encoder has any."""
+        if not (self.encoder.has_regions and photos):
+            return Embedded(*self(photos, images))
+        embedded = Embedded.from_regions(self.encoder.project(encode_photo_files(self.encoder, photos, regions=True)))
+        if self.retrieval_encoder is self.encoder:
+            return embedded
+        return embedded._replace(queries=self._embed(self.retrieval_encoder, photos, images))

@@ -10,6 +10,7 @@ from transformers import TrainingArguments
 from nes_hf.data.captions import Source
 from nes_hf.data.recipes import read_recipe, read_yaml, with_switches
 from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
+from nes_hf.modeling.datastore import INDEX_KINDS
 from nes_hf.modeling.devices import choose_device, mixed_precision_flags
 from nes_hf.modeling.errors import NesError, loading
 
@@ -36,7 +37,7 @@ class NesArguments(TrainingArguments):
     stream_chunk: int = setting(16_384, "Captions that a stream holds and shuffles at a time.")
     datastore: str | None = setting(None, "Retrieve from this datastore, not from the training captions.")
     datastore_size: int = setting(200_000, "A stream's datastore holds its first so many captions.")
-    index: str = setting("auto", "The datastore's index.", ("auto", "exact", "approximate", "compressed"))
+    index: str = setting("auto", "The datastore's index.", INDEX_KINDS)
     terms: str | None = setting(None, "A term list, a term a line, in place of spaCy.")
     fresh_terms: bool = setting(False, "With --model, add the nouns that spaCy finds in the captions.")
     spacy_model: str = setting("en_core_web_sm", "A spaCy model's name or folder.")
