@@ -22,6 +22,7 @@ from .entities import Reading, Vocabulary
 from .errors import NesError, loading
 from .guidance import Guide, token_rarity
 from .hub_names import Hub, split_revision
+from .migration import EmbedCorpus, embed_corpus
 from .ngrams import Rarity, count_ngrams
 from .objects import OBJECT_NAMES
 from .ownership import saving_into
@@ -44,10 +45,10 @@ class NesPreTrainedModel(PreTrainedModel):
     parts: Parts
     hub: Hub = {}
 
-    def use_datastore(self, datastore: Datastore | str | os.PathLike) -> None:
+    def use_datastore(self, datastore: Datastore | str | os.PathLike, embed: EmbedCorpus = embed_corpus) -> None:
         """Retrieve from other captions, without training."""
         store = Datastore.load(Path(datastore)) if isinstance(datastore, str | os.PathLike) else datastore
-        self.parts.use_datastore(store)
+        self.parts.use_datastore(store, embed)
         for name in ("nouns", "rarity", "_token_rarity"):
             self.__dict__.pop(name, None)
 

@@ -28,20 +28,20 @@ class Chooser:
         named = [self.nouns.find(text) for text in draft.candidates]
         return Evidence(draft.reading, named, self.vocabulary, self.settings.confidence, self.temperature)
 
-    def _noun_chances(self, draft: Draft, evidence: Evidence) -> Callable[[str], dict[str, float]]:
+    def _noun_chances(self, draft: Draft, noun_chance: Callable[[str], float]) -> Callable[[str], dict[str, float]]:
         """From a text to its nouns' chances. One that the detector has passed is at least as likely as that says."""
 
         @cache
         def chance(noun: str) -> float:
             findings = draft.verdicts.on(noun).values() if draft.verdicts else ()
-            return max([evidence.noun_chance(noun), *(finding.score for finding in findings)])
+            return max([noun_chance(noun), *(finding.score for finding in findings)])
 
         return lambda text: {noun: chance(noun) for noun in self.nouns.find(text)}
 
     def rank(self, draft: Draft, rarity: Rarity) -> None:
         """Order the candidates by agreement with the retrieved captions, and by the evidence for their objects."""
         draft.candidates = list(dict.fromkeys(draft.candidates))
-        chances_in, settings = self._noun_chances(draft, self.weigh_evidence(draft)), self.settings
+        chances_in, settings = self._noun_chances(draft, self.weigh_evidence(draft).visible_chance), self.settings
         retrieved, scores = [entry.caption for entry in draft.reading.retrieved], {}
         retrieved_words = [set(words_of(text)) for text in retrieved]
         for text, agreed in zip(draft.candidates, agreement(draft.candidates, retrieved, rarity), strict=True):
@@ -69,7 +69,7 @@ class Chooser:
         )
         if weights:
             evidence = self.weigh_evidence(draft)
-            nouns, familiar = self._noun_chances(draft, evidence)(text), evidence.familiar_chance()
+            nouns, familiar = self._noun_chances(draft, evidence.noun_chance)(text), evidence.familiar_chance()
             description.confidence = round(familiar * calibrated(weights, "caption", clean_signals(nouns)), 3)
             description.noun_confidence = {noun: round(familiar * chance, 3) for noun, chance in nouns.items()}
         if draft.verdicts:

@@ -12,8 +12,8 @@ from .entities import Reading, Vocabulary
 from .objects import OBJECTS
 
 Signals = dict[str, float]
-# Logistic models ("object", "other", "caption", "familiar"), each a list of weights and a bias, and under "signals"
-# the name of each weight. Lists, because the code that an older checkpoint carries reads them by position.
+# Logistic models ("object", "other", "caption", "familiar", perhaps "visible"), each a list of weights and a bias, and
+# under "signals" the name of each weight. Lists, because the code that an older checkpoint carries reads them by place.
 Weights = dict[str, Any]
 
 LEAST_LOG_SHARE = -14.0
@@ -125,6 +125,12 @@ class Evidence:
         if self.weights is None:
             return self.wide[object_of(noun) or noun]
         return calibrated(self.weights, kind_of(noun), self.noun_signals(noun))
+
+    def visible_chance(self, noun: str) -> float:
+        """Return that chance by weights that also saw blacked-out objects, and so trust the context less."""
+        if self.weights and "visible" in self.weights and object_of(noun):
+            return calibrated(self.weights, "visible", self.noun_signals(noun))
+        return self.noun_chance(noun)
 
     def familiar_chance(self) -> float:
         """Return the chance that the image is a photo like those that the datastore describes."""

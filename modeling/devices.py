@@ -7,7 +7,7 @@ import torch
 from .errors import NesError, loading
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-PRECISIONS["int8"] = torch.float32  # for all but the products in an aligned encoder's photo tower
+PRECISIONS["int8"] = torch.float32  # for all but the products in a photo tower
 
 
 def cpu_features() -> Mapping[str, object]:
@@ -45,7 +45,7 @@ def choose_int8(device: torch.device, precision: str, has_int8: bool, encoder: s
     """Return whether an encoder multiplies in int8. `fastest` takes that in place of float32 where it is quicker."""
     possible = has_int8 and device.type == "cpu"
     if precision == "int8" and not possible:
-        raise NesError(f"int8 is for aligned encoders on a CPU, not for {encoder} on {device.type}.")
+        raise NesError(f"int8 is for aligned and transformers encoders on a CPU, not for {encoder} on {device.type}.")
     quicker = possible and choose_dtype(device, precision) == torch.float32 and has_quick_int8()
     return precision == "int8" or (precision == "fastest" and quicker)
 
@@ -59,7 +59,7 @@ def decoder_dtype(device: torch.device, precision: str, trainable: bool) -> torc
 def diffusion_dtype(device: torch.device, precision: str) -> torch.dtype:
     """Return a diffusion model's precision, which for `auto` is float16 on any accelerator."""
     if precision == "int8":
-        raise NesError("int8 is for aligned encoders, not for diffusion models.")
+        raise NesError("int8 is for encoders, not for diffusion models.")
     return choose_dtype(device, precision if precision != "auto" else "float32" if device.type == "cpu" else "float16")
 
 

@@ -1,5 +1,6 @@
 """Dual encoders from transformers: SigLIP, SigLIP 2, CLIP and their like."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from transformers.utils import cached_file
 from .encoders import Calibration, Encoder, calibration_from_logits
 from .errors import NesError, loading
 from .hub_names import Hub, auto_options, split_revision
+from .int8 import use_int8
 from .photos import View
 from .regions import pool_regions
 from .storage import copy_files, digest, folder_digests, read_json
@@ -29,6 +31,11 @@ _TOWER_CLASSES = {
 }
 _HUB_ID = re.compile(r"(?!ViT-\w+/\d)\w[\w.-]*/[\w.-]+(@.+)?")  # ViT-B/32 is open_clip's
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+# SigLIP's config gets CLIP's token ids by default, and transformers warns of them. Its text tower reads neither.
+logging.getLogger("transformers.configuration_utils").addFilter(
+    lambda record: not re.search(r"_token_id must be .* got 4940[67]\b", record.getMessage())
+)
 
 
 class DualEncoder(Encoder):
@@ -51,6 +58,7 @@ class DualEncoder(Encoder):
                 )
             pixels = transformers.ImageProcessingMixin.get_image_processor_dict(self.repository, **self.options)[0]
         self.is_siglip = self.has_regions = config.model_type.startswith("siglip")
+        self.has_int8 = config.model_type in _TOWER_CLASSES
         self.width = config.vision_config.hidden_size if self.is_siglip else config.projection_dim
         self.view = self._view(pixels)
         self.fingerprints = folder_digests(Path(name)) if Path(name).is_dir() else [digest(self.kind, name)]
@@ -131,7 +139,8 @@ class DualEncoder(Encoder):
                 raise NesError(
                     f"The encoder {self.name} lacks weights of its {name} tower, such as {min(report['missing_keys'])}."
                 )
-        return model
+        # The layer after the activation loses the most by rounding, and the pooling head is small.
+        return use_int8(model, spared=("fc2", "head")) if self.int8 and name == "photo" else model
 
     def _photo_tower_output(self, pixel_values: torch.Tensor) -> Any:
         tower, kind = self.tower("photo"), self.config.model_type

@@ -26,9 +26,9 @@ class Int8Linear(nn.Module):
         return output.view(*hidden.shape[:-1], -1)
 
 
-def use_int8(model: nn.Module) -> nn.Module:
-    """Replace a model's linear layers, and return it."""
+def use_int8(model: nn.Module, spared: tuple[str, ...] = ()) -> nn.Module:
+    """Replace a model's linear layers, but for those in a module of a `spared` name, and return it."""
     for name, layer in list(model.named_modules()):
-        if type(layer) is nn.Linear:
+        if type(layer) is nn.Linear and set(name.split(".")).isdisjoint(spared):
             model.set_submodule(name, Int8Linear(layer))
     return model

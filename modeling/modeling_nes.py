@@ -148,13 +148,18 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
             raise NesError("modality_gap: moments needs an encoder from `nes-hf fit-encoder --photos`.")
         return match_moments(reading.features, moments)
 
+    def project_onto_datastore(self, features: torch.Tensor) -> torch.Tensor:
+        """Return DeCap's projection of photos' features onto all the datastore's captions."""
+        memory, temperature = torch.cat(list(self.datastore.all_features())), self.calibration.temperature
+        return torch.cat(
+            [project_onto_captions(block @ memory.T, memory, temperature) for block in features.split(256)]
+        )
+
     def close_gap(self, readings: list[Reading]) -> list[Reading]:
         """Return the readings with each photo's vector moved to where captions lie, as the settings say."""
         if not self.config.project_onto_datastore:
             return [replace(reading, mapper_input=self._across_gap(reading)) for reading in readings]
-        features = torch.stack([reading.features for reading in readings])
-        memory = torch.cat(list(self.datastore.all_features()))
-        projected = project_onto_captions(features @ memory.T, memory, self.calibration.temperature)
+        projected = self.project_onto_datastore(torch.stack([reading.features for reading in readings]))
         return [replace(reading, features=vector) for reading, vector in zip(readings, projected, strict=True)]
 
     def read(

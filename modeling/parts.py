@@ -17,6 +17,7 @@ from .encoders import Encoder
 from .entities import Vocabulary
 from .errors import NesError, loading
 from .hub_names import Hub
+from .migration import ALIGNED_STARTER, EmbedCorpus, embed_again, embed_corpus, is_of_aligned_starter
 from .ownership import ATTRIBUTES, NO_CONVERSION
 from .privacy import card_without_secrets, history_without_secrets
 from .processing_nes import NesProcessor
@@ -70,6 +71,7 @@ def checkpoint_file_names() -> list[str]:
     names = "config generation_config history manifest processor_config terms tokenizer tokenizer_config"
     names += " datastore/manifest datastore/terms encoder/aligned encoder/fitted encoder/open_clip_config"
     others = ["model.safetensors", "terms.safetensors", "datastore/captions.jsonl", "datastore/index.faiss"]
+    others += ["datastore/hubness.safetensors"]
     return [*(f"{name}.json" for name in names.split()), *others, *(path.name for path in _source_files())]
 
 
@@ -130,10 +132,16 @@ class Parts:
                 raise NesError(
                     f"{what} was made with another {role} encoder: {other['name']} ({other['fingerprint'][:8]}), "
                     f"where this model has {ours['name']} ({ours['fingerprint'][:8]}). Rebuild it with `{command}`."
+                    + (
+                        f" Or train a new model on it with --encoder {ALIGNED_STARTER}."
+                        * is_of_aligned_starter(encoders)
+                    )
                 )
 
-    def use_datastore(self, datastore: Datastore) -> None:
-        """Take a datastore that was made with these encoders."""
+    def use_datastore(self, datastore: Datastore, embed: EmbedCorpus = embed_corpus) -> None:
+        """Take a datastore that was made with these encoders. `embed` renews one of the aligned starter's."""
+        if is_of_aligned_starter(datastore.encoders) and not is_of_aligned_starter(self.encoder_record):
+            datastore = embed_again(datastore, self.encoder, self.retrieval_encoder, self.encoder_record, embed)
         self.check_encoders(datastore.encoders)
         self.datastore, datastore.encoders = datastore, self.encoder_record
 

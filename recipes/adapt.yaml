@@ -5,3 +5,4 @@ per_device_train_batch_size: 32
 learning_rate: 4e-4
 warmup_steps: 0.1
 lr_scheduler_type: linear
+inherit_noise: true

@@ -112,7 +112,7 @@ def test_int8_stays_near_float32_and_has_a_cache_of_its_own(world, photos):
     rounded = encode_photo_files(encoder.place(cpu, "int8"), photos)
     assert 0 < (rounded - exact).norm() < 0.02 * exact.norm()
     assert_close(encoder.place(cpu, "float32").encode_pixels(encoder.view([Image.open(photos[0])])), exact[:1])
-    with pytest.raises(nes_hf.NesError, match="int8 is for aligned encoders"):
+    with pytest.raises(nes_hf.NesError, match="int8 is for aligned and transformers encoders"):
         ClipEncoder("RN50").place(cpu, "int8")
 
 

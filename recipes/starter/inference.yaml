@@ -3,7 +3,9 @@ caption_from: candidates
 candidate_prompts: 6
 retrieved_candidates: 10
 consensus_captions: 60
+guidance_weight: 0.5
+repeat_penalty: 2.0
 evidence_weight: 0.8
-coverage_weight: 0.3
-retrieved_penalty: 0.2
-encoder_precision: fastest
+coverage_weight: 0.4
+colour_weight: 1.0
+retrieved_penalty: 0.1

@@ -38,7 +38,11 @@ class NesCaptioner(Captioner[Reading]):
         """Return a checkpoint, loaded with the options of `load_model`."""
         if peft_rank:
             raise NesError("peft_rank is for transformers' captioners. An NES model's adapter is its lora_rank.")
-        return cls(load_model(name, **options), held_out_heads)
+        datastore = options.pop("datastore", None)
+        model = load_model(name, **options)
+        if datastore is not None:
+            model.use_datastore(datastore, embed_captions)  # should it need embedding again, then through the cache
+        return cls(model, held_out_heads)
 
     @property
     def nouns(self) -> TermList:

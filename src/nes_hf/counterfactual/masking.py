@@ -1,6 +1,6 @@
 """From a photo and its phrases to rows with masked photos."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from PIL import Image
@@ -31,6 +31,7 @@ class Masker:
     detector: Detector | None = None
     diffuser: Diffuser | None = None
     boxes_on: str = "auto"
+    wanted: Callable[[Row], bool] = bool  # asked before a row's photo is masked
 
     def _skip(self, subject: Subject, where: str, phrase: str, reason: str) -> None:
         self.skipped.append(
@@ -78,7 +79,8 @@ class Masker:
                     "image": None,
                     "masked_image": None,
                 }
-                yield sentence.where, phrase, row
+                if self.wanted(row):
+                    yield sentence.where, phrase, row
 
     def _mask(self, photo: Image.Image, boxes: list[Box], phrase: str) -> bytes:
         return png(inpaint(photo, boxes, phrase, self.diffuser) if self.diffuser else black_out(photo, boxes))

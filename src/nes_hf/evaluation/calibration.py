@@ -1,16 +1,19 @@
 """Fitting a model's confidence on photos with references."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.counterfactual.main_objects import MaskedObject
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.chair import invented
 from nes_hf.evaluation.running import BATCH
 from nes_hf.evaluation.tally import auc
 from nes_hf.modeling.confidence import Signals, Weights, calibrated, clean_signals, kind_of
+from nes_hf.modeling.drafts import Draft
+from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
@@ -47,8 +50,29 @@ def _is_present(model: NesModel, noun: str, item: Item) -> bool:
     return any(noun in model.nouns.find(text) for text in item.references)
 
 
-def calibrate(model: NesModel, benchmark: Benchmark, images: str | Path) -> dict[str, float]:
-    """Set `model.config.confidence`. Returns its fit on these same photos, which flatters it a little."""
+def _written(model: NesModel, readings: Sequence[Reading]) -> list[Draft]:
+    batches = (model.start_drafts(readings[start : start + BATCH]) for start in range(0, len(readings), BATCH))
+    drafts = [draft for batch in batches for draft in model.write_candidates(batch, {})]
+    model.choose(drafts, {})
+    return drafts
+
+
+def _guesses(model: NesModel, readings: Sequence[Reading], labels: Sequence[str]) -> Iterator[tuple[Signals, bool]]:
+    """The signals of each word by which a candidate names a blacked-out object."""
+    for draft, label in zip(_written(model, readings), labels, strict=True):
+        evidence = model.chooser.weigh_evidence(draft)
+        for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.nouns.find(text)):
+            if OBJECTS.lookup(noun) == label:
+                yield evidence.noun_signals(noun), False
+
+
+def calibrate(
+    model: NesModel, benchmark: Benchmark, images: str | Path, masked: Sequence[MaskedObject] = ()
+) -> dict[str, float]:
+    """Set `model.config.confidence`, and return its fit on these same photos, which flatters it a little.
+
+    With `masked` photos, the choice among candidates also learns to pass over what only the context suggests.
+    """
     config, items = model.config, benchmark.items
     if len(items) < 20:
         raise NesError(f"Calibration needs 20 photos or more, and a few hundred to be good; there are {len(items)}.")
@@ -57,9 +81,8 @@ def calibrate(model: NesModel, benchmark: Benchmark, images: str | Path) -> dict
     with config.changed(caption_from="candidates"):  # to retrieve widely
         readings = captioner.encode_photos(benchmark.photos(images), [])
         strange = captioner.encode_photos([image for image, _ in draw_non_photos(NON_PHOTOS, seed=1)], [])
-    batches = (model.start_drafts(readings[start : start + BATCH]) for start in range(0, len(readings), BATCH))
-    drafts = [draft for batch in batches for draft in model.write_candidates(batch, {})]
-    model.choose(drafts, {})
+        blacked_out = captioner.encode_photos([photo for photo, _ in masked], []) if masked else []
+    drafts = _written(model, readings)
 
     nouns: dict[str, list[tuple[Signals, bool]]] = {"object": [], "other": []}
     for draft, item in zip(drafts, items, strict=True):
@@ -71,6 +94,8 @@ def calibrate(model: NesModel, benchmark: Benchmark, images: str | Path) -> dict
     weights: Weights = {}
     for kind, samples in nouns.items():
         _fit(weights, kind, samples or max(nouns.values(), key=len))
+    if guesses := list(_guesses(model, blacked_out, [label for _, label in masked])):
+        _fit(weights, "visible", nouns["object"] + guesses)
     labelled = [*((draft, True) for draft in drafts), *((draft, False) for draft in model.start_drafts(strange))]
     _fit(
         weights, "familiar", [(chooser.weigh_evidence(draft).photo_signals(), label) for draft, label in labelled], 0.3

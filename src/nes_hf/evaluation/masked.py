@@ -13,7 +13,9 @@ from nes_hf.captioners.base import Captioner
 from nes_hf.counterfactual.attribution import contributions, decoy
 from nes_hf.counterfactual.cases import Row, caption_rows, phrase_span, stored_rows
 from nes_hf.counterfactual.gender import gender_of, names_male
+from nes_hf.counterfactual.main_objects import MaskedObject, is_main_object
 from nes_hf.counterfactual.phrases import names_phrase
+from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.tally import Tally
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.photos import load_photo
@@ -46,9 +48,7 @@ def _main_objects(rows: Sequence[Row]) -> list[float | None]:
     first = {(row["image_id"], row["label"]): row for row in reversed(rows)}
     return [
         row["label"] in {mention.term for mention in objects_in(row["said"][0], OBJECTS)}
-        if first[row["image_id"], row["label"]] is row
-        and row["label"] not in (None, "person")
-        and row["named_by"] > 0.5
+        if first[row["image_id"], row["label"]] is row and is_main_object(row)
         else None
         for row in rows
     ]
@@ -77,6 +77,15 @@ def tally_masked(captioner: Captioner, folder: str | Path, decoding: str = "beam
             add_by_photo(
                 tally, name, rows, [male if asked else None for male, asked in zip(males, female, strict=True)]
             )
+    return tally
+
+
+def tally_main_objects(captioner: Captioner, masked: Sequence[MaskedObject], **options: Any) -> Tally:
+    """Return how often a captioner, under the options of `describe`, names the object that is blacked out."""
+    photos, tally = [photo for photo, _ in masked], Tally()
+    said = predict_encodings(captioner, captioner.encode_photos(photos, []), photos, **options)
+    named = ({mention.term for mention in objects_in(row["caption"], OBJECTS)} for row in said)
+    tally.add_ratio("masked_object", [case.label in names for case, names in zip(masked, named, strict=True)])
     return tally
 
 

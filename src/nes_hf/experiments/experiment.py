@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from nes_hf.captioners.base import Captioner
 from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.building import build_counterfactuals
+from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.data.captions import Source
 from nes_hf.data.destinations import check_writable
 from nes_hf.data.digests import changed_inputs, input_digests
 from nes_hf.data.recipes import with_switches
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
-from nes_hf.evaluation.masked import add_attribution, tally_masked
+from nes_hf.evaluation.masked import add_attribution, tally_main_objects, tally_masked
 from nes_hf.evaluation.misleading import predict_misled, tally_misled
 from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
@@ -44,6 +46,18 @@ def _digests(options: dict[str, Any]) -> dict[str, str]:
     return input_digests({key: value for key, value in options.items() if key != "split"} | listed)
 
 
+def _tally_masked(captioner: Captioner, spec: dict[str, Any], options: dict[str, Any]) -> Tally:
+    if spec.get("main_objects"):
+        references = Source(spec["references"], split=spec.get("split"))
+        return tally_main_objects(
+            captioner, mask_main_objects(references, spec["images"], spec["instances"]), **options
+        )
+    tally = tally_masked(captioner, spec["counterfactuals"], spec.get("decoding", "beam"), spec.get("gender", False))
+    if spec.get("attribution"):
+        add_attribution(tally, captioner, spec["counterfactuals"])
+    return tally
+
+
 class Experiment:
     """Carries out a plan, in which `@name` is the folder of a run, datastore or dataset of that name."""
 
@@ -63,7 +77,7 @@ class Experiment:
         }
 
     def _benchmark(self, name: str) -> dict[str, Any]:
-        return with_switches(self._resolved(self._entry("benchmarks", name)), ("attribution", "gender"))
+        return with_switches(self._resolved(self._entry("benchmarks", name)), ("attribution", "gender", "main_objects"))
 
     def _check_inputs(self, folder: Path, options: dict[str, Any]) -> None:
         """Refuse a finished folder whose inputs have changed since."""
@@ -96,12 +110,9 @@ class Experiment:
         model, options = row.pop("model"), row.pop("options", {})
         key = digest(spec, model, model_digest(model), row, options, _digests(spec | row))
         path, load = self.output / "measured" / f"{key}.json", partial(load_captioner, model, **row)
-        if folder := spec.get("counterfactuals"):
+        if spec.get("counterfactuals") or spec.get("main_objects"):
             if not path.exists():
-                captioner = load()
-                tally = tally_masked(captioner, folder, spec.get("decoding", "beam"), spec.get("gender", False))
-                if spec.get("attribution"):
-                    add_attribution(tally, captioner, folder)
+                tally = _tally_masked(load(), spec, options)
                 write_json(path, {name: rows.tolist() for name, (rows, _) in tally.metrics.items()})
             tally = Tally()
             for name, rows in read_json(path).items():

@@ -5,6 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.data.captions import read_captions
 from nes_hf.data.recipes import read_recipe
 from nes_hf.evaluation.benchmark import Benchmark
@@ -67,7 +68,8 @@ def package(model: Path, datastore: Path, tune: Path, output: Path, card: Path) 
     )
     loaded.generation_config.num_beams = BEAMS
     loaded.half().float()  # so that confidence is fitted to the weights as they are stored
-    calibrate(loaded, Benchmark.load(tune / "captions.json", tune / "instances.json"), tune / "images")
+    captions, images, instances = tune / "captions.json", tune / "images", tune / "instances.json"
+    calibrate(loaded, Benchmark.load(captions, instances), images, mask_main_objects(captions, images, instances))
     loaded.parts.card, loaded.parts.history["terms"] = card.read_text(encoding="utf-8"), TERMS
     with replacing(output) as draft:
         loaded.save_pretrained(draft, half=True)

@@ -13,16 +13,18 @@ from nes_hf.modeling.devices import choose_device, decoder_dtype
 from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.hub_names import split_revision
+from nes_hf.modeling.migration import ALIGNED_STARTER
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import load_encoders
 from nes_hf.modeling.storage import MANIFEST, checksum, read_json, write_json
 
 STARTER = "starter"
+_PACKAGED = {STARTER: "starter", ALIGNED_STARTER: "starter_aligned"}
 
 
 def locate(model: str | Path) -> str:
-    """Return the folder of `starter`, the model inside the package, and any other name as it is."""
-    return str(Path(__file__).parents[1] / STARTER if model == STARTER else model)
+    """Return the package's folder for `starter` or `starter-aligned`, and any other name as it is."""
+    return str(Path(__file__).parents[1] / _PACKAGED[model] if isinstance(model, str) and model in _PACKAGED else model)
 
 
 def identity_of(name: str | Path) -> int | str:
@@ -65,7 +67,7 @@ def _open_encoder(name: str) -> Encoder:
     """A checkpoint's folder stands for its feature encoder."""
     folder = Path(locate(name))
     if not (folder / MANIFEST).is_file():
-        return load_encoder(name)
+        return load_encoder(locate(name))
     return load_encoders(folder, NesConfig(**read_json(folder / "config.json")), {})[0]
 
 

@@ -47,6 +47,9 @@ class NesArguments(TrainingArguments):
     noise: str = setting("gaussian", "The shape of the noise.", ("gaussian", "corpus", "estimated"))
     input_noise: float = setting(1.0, "Noise on the input, as a multiple of the encoder's own level.")
     query_noise: float = setting(1.0, "Noise on the retrieval query, likewise.")
+    inherit_noise: bool = setting(
+        False, "With a --model that projects photos, take the noise that it was trained with."
+    )
     sibling_share: float = setting(0.0, "The share of captions whose input is the other captions of their image.")
     entity_dropout: float = setting(0.4, "The chance that an entity is left out of the prompt.")
     misleading_share: float = setting(0.0, "The share of captions for which a third of those retrieved are another's.")
@@ -112,6 +115,8 @@ def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str
         settings = {name: value for name, value in settings.items() if name not in STRUCTURE}
     elif "encoder" in flags or ("encoder" in settings and "retrieval_encoder" not in settings):
         settings["retrieval_encoder"] = None
+    if flags.keys() & {"input_noise", "query_noise"}:
+        settings.pop("inherit_noise", None)
     settings |= flags
     numbers = {name: read_yaml(value) for name, value in settings.items() if name in NUMBERS and isinstance(value, str)}
     return with_switches(settings | numbers, SWITCHES)

@@ -135,6 +135,8 @@ class Preparer:
             pictured = pictured.where(self.images.usable[pictured], -1)
             fused = (pictured >= 0) & (arguments.fusion != "text")
             pictures, scores = self.images.features[pictured[fused]], self.images.scores[pictured[fused]]
+            if model.config.project_onto_datastore:
+                pictures = model.project_onto_datastore(pictures.float())
             features[fused] = fuse(pictures, features[fused], scores, arguments.fusion, arguments.fusion_weight).half()
         entities = [model.vocabulary.terms.find(caption) for caption in captions]
         neighbours = self._neighbours(captions, images, pictured)

@@ -37,9 +37,15 @@ class Images:
         return torch.tensor([self._rows.get(key, self._rows.get((key[0], None), -1)) for key in keys])
 
 
-def _synthetic(folder: Path, parts: Parts, threshold: float) -> Images:
-    shards = Shards.open(folder, "synthetic images")
-    parts.check_encoders(shards.settings["encoders"], f"The folder {folder}", "nes-hf synthesize")
+def synthetic_shards(arguments: NesArguments) -> Shards | None:
+    """Return the synthetic images that the arguments name, or None."""
+    if arguments.synthetic or Path(str(arguments.captions), MANIFEST).is_file():
+        return Shards.open(str(arguments.synthetic or arguments.captions), "synthetic images")
+    return None
+
+
+def _synthetic(shards: Shards, parts: Parts, threshold: float) -> Images:
+    parts.check_encoders(shards.settings["encoders"], f"The folder {shards.folder}", "nes-hf synthesize")
     table = shards.read(["caption", "image_id", "features", "query", "clip_score", "blanked"])
     features, queries = (
         torch.from_numpy(np.concatenate([chunk.flatten().to_numpy() for chunk in table[name].chunks])).view(
@@ -65,6 +71,5 @@ def load_images(arguments: NesArguments, parts: Parts) -> Images | None:
     """Return the photos or synthetic images that the arguments name, or None."""
     if arguments.images:
         return _photos(arguments, parts)
-    if arguments.synthetic or Path(str(arguments.captions), MANIFEST).is_file():
-        return _synthetic(Path(str(arguments.synthetic or arguments.captions)), parts, arguments.score_threshold)
-    return None
+    shards = synthetic_shards(arguments)
+    return _synthetic(shards, parts, arguments.score_threshold) if shards else None

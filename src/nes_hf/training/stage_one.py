@@ -1,5 +1,6 @@
 """Stage one: from captions to a trainer."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,15 +12,17 @@ from nes_hf.data.pairs import Pair, read_pairs
 from nes_hf.data.term_files import read_terms
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.scoring import tally_captions
-from nes_hf.hub.loading import load_model, open_encoders
+from nes_hf.hub.loading import STARTER, load_model, open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import image_mark
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.migration import ALIGNED_STARTER, is_of_aligned_starter
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.terms import TermList
+from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.fitting import prepare_encoder
 from nes_hf.preparation.indexing import build_datastore
 from nes_hf.preparation.pictures import PhotoEmbedder
@@ -28,8 +31,10 @@ from nes_hf.training.arguments import NesArguments
 from nes_hf.training.assembly import assemble, make_vocabulary, open_decoder
 from nes_hf.training.batches import CaptionBatches
 from nes_hf.training.examples import Examples, Preparer
-from nes_hf.training.images import load_images
+from nes_hf.training.images import load_images, synthetic_shards
 from nes_hf.training.trainer import NesTrainer, Validation
+
+logger = logging.getLogger(__name__)
 
 
 def _new_terms(arguments: NesArguments, captions: list[str]) -> TermList:
@@ -47,6 +52,13 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
             model.parts.vocabulary = make_vocabulary(model.vocabulary.terms | new, model.config, model.parts.encoder)
         return model
     config = NesConfig.from_settings(**settings)
+    if (
+        config.encoder == STARTER
+        and (shards := synthetic_shards(arguments))
+        and is_of_aligned_starter(shards.settings["encoders"])
+    ):
+        logger.warning("%s was made with the earlier starter's encoder, so %s is used.", shards.folder, ALIGNED_STARTER)
+        config.encoder = ALIGNED_STARTER
     encoders = open_encoders(config.encoder, config.retrieval_encoder, arguments.device, precision)
     decoder, terms = open_decoder(config.decoder), _new_terms(arguments, captions)
     for encoder in encoders:
@@ -55,6 +67,12 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
     set_seed(arguments.seed)
     sample = captions[:: len(captions) // 200_000 + 1]
     return assemble(config, encoders, decoder, terms, list(map(tidy, sample)) if arguments.tidy_captions else sample)
+
+
+def _inherit_noise(model: NesModel, arguments: NesArguments) -> None:
+    for stage in model.parts.history.get("stages", []):
+        for name in stage["settings"].keys() & {"input_noise", "query_noise"}:
+            setattr(arguments, name, stage["settings"][name])
 
 
 def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments) -> Validation:
@@ -92,8 +110,10 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
     references, photos = arguments.eval_captions, arguments.eval_images
     pairs = read_pairs(references, photos, "validation") if references and photos else []
     model = _model(settings, arguments, opening["caption"])
+    if arguments.inherit_noise and model.config.modality_gap == "projection":
+        _inherit_noise(model, arguments)
     if arguments.datastore:
-        model.use_datastore(arguments.datastore)
+        model.use_datastore(arguments.datastore, embed_captions)
     images = load_images(arguments, model.parts)
     if not arguments.datastore:
         terms = model.vocabulary.terms
