@@ -1,5 +1,6 @@
 """A model with its frozen parts: reaching them, and loading and saving the whole."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ from .processing_nes import NesProcessor, tidy
 from .storage import read_json, write_json
 from .terms import TermList, words_of
 
+logger = logging.getLogger(__name__)
+
 
 class NesPreTrainedModel(PreTrainedModel):
     """A model with its frozen parts, which load and save with it."""
@@ -48,9 +51,27 @@ class NesPreTrainedModel(PreTrainedModel):
     def use_datastore(self, datastore: Datastore | str | os.PathLike, embed: EmbedCorpus = embed_corpus) -> None:
         """Retrieve from other captions, without training."""
         store = Datastore.load(Path(datastore)) if isinstance(datastore, str | os.PathLike) else datastore
+        before = self.parts.datastore
         self.parts.use_datastore(store, embed)
+        if before and (before.lines != store.lines or (before.hubness is None) != (store.hubness is None)):
+            self.outdate_calibration("with another datastore")
         for name in ("nouns", "rarity", "_token_rarity"):
             self.__dict__.pop(name, None)
+
+    def outdate_calibration(self, reason: str) -> None:
+        """Note in the config that confidence was calibrated under other conditions, which `reason` names."""
+        if self.config.confidence:
+            self.config.confidence = self.config.confidence | {"outdated": reason}
+
+    def warn_of_calibration(self) -> None:
+        """Say, once, if the model's confidence is not the chance that it is meant to be."""
+        if vars(self).get("_has_warned"):
+            return
+        if reason := (self.config.confidence or {}).get("outdated"):
+            logger.warning("Confidence was calibrated %s, and may not hold. `nes-hf calibrate` fits it again.", reason)
+        if has_sentences := bool(self.parts.lessons and self.parts.lessons.sentences):
+            logger.warning("The confidence of a taught sentence is not calibrated: it only ranks such captions.")
+        self._has_warned = bool(reason) or has_sentences
 
     @property
     def encoder(self) -> Encoder:

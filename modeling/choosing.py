@@ -38,6 +38,10 @@ class Chooser:
 
         return lambda text: {noun: chance(noun) for noun in self.nouns.find(text)}
 
+    def noun_chances(self, draft: Draft, text: str) -> dict[str, float]:
+        """Return the chance that each noun of a text is in the draft's photo."""
+        return self._noun_chances(draft, self.weigh_evidence(draft).noun_chance)(text)
+
     def rank(self, draft: Draft, rarity: Rarity) -> None:
         """Order the candidates by agreement with the retrieved captions, and by the evidence for their objects."""
         draft.candidates = list(dict.fromkeys(draft.candidates))

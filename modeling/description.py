@@ -16,3 +16,4 @@ class Description:
     confidence: float | None = None  # the chance that no object is invented; None until calibrated
     noun_confidence: dict[str, float] | None = None
     verified: list[dict[str, Any]] | None = None  # each noun that the detector judged, with its score and boxes
+    taught_names: list[dict[str, Any]] | None = None  # a taught model's likeliest names, with parent and confidence

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from .regions import Embedded
 from .selection import varied_prompts
 from .storage import check_version
 from .suppression import Suppression
+from .taught_captions import TaughtCaptions
 
 Words = Sequence[str] | str | None
 
@@ -82,7 +84,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
     @property
     def weighs_evidence(self) -> bool:
         """Whether it chooses among candidates or says how sure it is."""
-        return self.config.caption_from == "candidates" or bool(self.config.confidence)
+        return self.config.caption_from == "candidates" or bool(self.config.confidence or self.parts.lessons)
 
     # The way through, one step a method.
 
@@ -193,6 +195,9 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         if count := self.config.fused_captions:
             rows = [(reading.rows + [-1] * count)[:count] for reading in readings]
             inputs["retrieved_features"] = self.datastore.features_of(torch.tensor(rows))
+            for padded, reading in zip(inputs["retrieved_features"], readings, strict=True):
+                if reading.fused_features is not None:
+                    padded[: len(reading.fused_features)] = reading.fused_features[:count]
         if self.suppresses:
             rejected = [self.vocabulary[list(reading.rejected)] for reading in readings]
             inputs["rejected_features"] = pad_sequence([*rejected, features[:1]], batch_first=True)[:-1]
@@ -342,6 +347,11 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         for draft in drafts if self._chooses(generation) else ():
             chooser.rank(draft, self.rarity)
         shown = self.config.retrieved_captions
+        self.warn_of_calibration()
+        if self.parts.lessons and drafts:
+            beams = max(self.generation_settings(generation)[0].num_beams or 1, count)
+            write = partial(self._decode_prompts, generation=generation | {"num_return_sequences": beams})
+            return TaughtCaptions(self.parts.lessons, chooser, write, shown).describe(drafts, count)
         return [[chooser.describe_choice(draft, text, shown) for text in draft.candidates[:count]] for draft in drafts]
 
     @torch.no_grad()
@@ -367,7 +377,8 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
     ) -> torch.Tensor | ModelOutput:
         """Return the captions' token ids. It takes the usual generation arguments, and those of `describe`."""
         control = {name: options.pop(name) for name in ("photos", "verify", "require", "forbid") if name in options}
-        plain = self.config.caption_from == "decoder" or options.get("return_dict_in_generate") or "streamer" in options
+        plain = self.config.caption_from == "decoder" and not self.parts.lessons
+        plain = plain or options.get("return_dict_in_generate") or "streamer" in options
         features, queries, regions = self.embed_with_regions(pixel_values, retrieval_pixel_values)
         readings = self.retrieve(features, queries, regions=regions)
         readings = self.sort_entities(readings)

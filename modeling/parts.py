@@ -17,6 +17,7 @@ from .encoders import Encoder
 from .entities import Vocabulary
 from .errors import NesError, loading
 from .hub_names import Hub
+from .lessons import FOLDER, RECORD, TENSORS, Lessons
 from .migration import ALIGNED_STARTER, EmbedCorpus, embed_again, embed_corpus, is_of_aligned_starter
 from .ownership import ATTRIBUTES, NO_CONVERSION
 from .privacy import card_without_secrets, history_without_secrets
@@ -71,7 +72,7 @@ def checkpoint_file_names() -> list[str]:
     names = "config generation_config history manifest processor_config terms tokenizer tokenizer_config"
     names += " datastore/manifest datastore/terms encoder/aligned encoder/fitted encoder/open_clip_config"
     others = ["model.safetensors", "terms.safetensors", "datastore/captions.jsonl", "datastore/index.faiss"]
-    others += ["datastore/hubness.safetensors"]
+    others += ["datastore/hubness.safetensors", f"{FOLDER}/{RECORD}", f"{FOLDER}/{TENSORS}"]
     return [*(f"{name}.json" for name in names.split()), *others, *(path.name for path in _source_files())]
 
 
@@ -109,6 +110,7 @@ class Parts:
     datastore: Datastore | None = None
     card: str | None = None
     history: dict[str, Any] = field(default_factory=dict)  # how it was trained and what it scored, for its card
+    lessons: Lessons | None = None
 
     def __post_init__(self) -> None:
         self.tokenizer.pad_token = self.tokenizer.eos_token  # pipelines refuse to batch without one
@@ -158,6 +160,8 @@ class Parts:
             ):
                 raise NesError(f"{folder / 'tokenizer.json'} is damaged, or is another model's. Copy it again.")
             parts.use_datastore(datastore)
+            if f"{FOLDER}/{RECORD}" in read_json(folder / MANIFEST)["files"]:
+                parts.lessons = Lessons.load(folder / FOLDER, vocabulary)
             parts.card, parts.history = (
                 read_card(folder),
                 history_without_secrets(read_json(folder / "history.json"), folder),
@@ -172,6 +176,8 @@ class Parts:
         self.processor.save_pretrained(folder)
         save_vocabulary(self.vocabulary, folder)
         write_json(folder / "history.json", self.history)
+        if self.lessons:
+            self.lessons.save(folder / FOLDER)
         if self.card:
             (folder / "README.md").write_text(self.card, "utf-8", "surrogateescape")
         for source in _source_files():

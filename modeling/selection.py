@@ -20,11 +20,17 @@ def varied_prompts(reading: Reading, most: int, retrieved: int, denied: Sequence
     return list(distinct.values())[: max(1, most)]
 
 
-def agreement(candidates: Sequence[str], retrieved: Sequence[str], rarity: Rarity) -> list[float]:
+def agreement(
+    candidates: Sequence[str],
+    retrieved: Sequence[str],
+    rarity: Rarity,
+    weights: Sequence[float] = (),
+    copies: Sequence[int] = (),
+) -> list[float]:
     """Return each candidate's CIDEr against the retrieved captions, as a share of the best.
 
     The references are summed first, which leaves out CIDEr's clipping and costs one pass over each text.
-    A retrieved caption gets no credit for matching itself.
+    A retrieved caption gets no credit for matching itself, but does for the other `copies` that its `weights` include.
     """
 
     def unit(words: list[str]) -> dict[Gram, float]:
@@ -32,17 +38,24 @@ def agreement(candidates: Sequence[str], retrieved: Sequence[str], rarity: Rarit
         return {gram: value / norms[len(gram)] for gram, value in vector.items()}
 
     references = [words_of(text) for text in retrieved]
+    weights, copies = weights or [1.0] * len(references), copies or [1] * len(references)
     total: dict[Gram, float] = defaultdict(float)
-    for words in references:
+    lengths: dict[int, float] = defaultdict(float)
+    one_copy = {}
+    for words, weight, count in zip(references, weights, copies, strict=True):
+        lengths[len(words)] += weight
+        one_copy[tuple(words)] = weight / count
         for gram, value in unit(words).items():
-            total[gram] += value
+            total[gram] += weight * value
     scores = []
     for words in map(words_of, candidates):
-        counts, is_retrieved = count_ngrams(words), words in references
+        counts, itself = count_ngrams(words), one_copy.get(tuple(words), 0.0)
         overlap = sum(
-            value * (total.get(gram, 0.0) - is_retrieved * value) / counts[gram] for gram, value in unit(words).items()
+            value * (total.get(gram, 0.0) - itself * value) / counts[gram] for gram, value in unit(words).items()
         )
-        scores.append(max(overlap, 0.0) * sum(length_penalty(len(words) - len(other)) for other in references))
+        scores.append(
+            max(overlap, 0.0) * sum(weight * length_penalty(len(words) - length) for length, weight in lengths.items())
+        )
     best = max(scores, default=0.0)
     return [score / best if best > 1e-9 else 0.0 for score in scores]
 

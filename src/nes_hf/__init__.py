@@ -26,6 +26,7 @@ _HOMES = {
     "load_model": "hub.loading",
     "push": "hub.publishing",
     "synthesize": "preparation.synthesis",
+    "teach": "teaching.run",
     "train": "training.run",
 }
 __all__ = list(_HOMES)

@@ -25,7 +25,7 @@ from nes_hf.preparation.processes import Processes
 
 logger = logging.getLogger(__name__)
 
-DETAILS = ("entity_scores", "retrieved_captions", "noun_confidence")
+DETAILS = ("entity_scores", "retrieved_captions", "noun_confidence", "taught_names")
 
 
 @dataclass

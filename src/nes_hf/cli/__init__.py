@@ -14,7 +14,7 @@ from nes_hf.cli.flags import Parser
 from nes_hf.modeling.errors import NesError, printable
 
 COMMANDS = (
-    *("caption", "index", "train", "align", "fit-encoder", "synthesize", "counterfactuals", "calibrate"),
+    *("caption", "teach", "index", "train", "align", "fit-encoder", "synthesize", "counterfactuals", "calibrate"),
     *("evaluate", "analyse", "experiment", "explain", "demo", "export", "push"),
 )
 

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_model(parser)
     parser.add_argument("--output", help="a .jsonl, .csv, .json (COCO results) or metadata.jsonl; a rerun continues it")
     parser.add_argument("--format", help="such as jsonl, csv, coco, metadata, or txt: beside each photo")
-    parser.add_argument("--details", action="store_true", help="add entity scores and the retrieved captions")
+    parser.add_argument("--details", action="store_true", help="add scores, retrieved captions and taught names")
     parser.add_argument("--verify", action="store_true", help="let a detector check each object that is named")
     parser.add_argument("--detector", help="any transformers detection or zero-shot detection model")
     parser.add_argument("--require", action="append", metavar="WORD", help="a word that each caption must hold")

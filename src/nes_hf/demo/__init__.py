@@ -1,7 +1,8 @@
 """A Gradio page: drop a photo, read its caption and the reasons, paint something out, and see what changes."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from html import escape
 from typing import Any
 
@@ -11,12 +12,17 @@ from nes_hf.captioners.base import Captioner
 from nes_hf.captioners.kinds import load_captioner
 from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.counterfactual.regions import outline
+from nes_hf.data.name_lists import parse_names
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.description import Description
 from nes_hf.modeling.errors import NesError, require
+from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import load_photo
+from nes_hf.teaching.run import add_lessons
 
+MOST_NAMES = 200
+NAMES_HELP = "One a line, with what it is after a comma if you like. They count from the next caption on."
 CSS = """
 .said { font-size: 1.45em; line-height: 1.3; margin: 0 0 .2em } .account h4 { margin: .9em 0 .25em }
 .account h4 { font-size: 1em } .account ol { margin: 0; padding-left: 1.4em } .account li { margin: 0 }
@@ -36,6 +42,9 @@ def description_html(described: Description, before: Description | None = None) 
         parts.append(
             f"<p>Confidence {described.confidence:.0%} {_chips((described.noun_confidence or {}).items(), '')}</p>"
         )
+    if described.taught_names:
+        chances = ((found["name"], found["confidence"]) for found in described.taught_names)
+        parts.append(f"<h4>Taught names</h4>{_chips(chances, '')}")
     if before:
         parts.append(f"<h4>Before painting</h4><p>{escape(before.caption)}</p>")
     for kind, names in (("kept", described.entities), ("rejected", described.rejected_entities)):
@@ -74,13 +83,32 @@ def describe_canvas(
     return description_html(*described), _with_boxes(photos[0], described[0]) if verify else None
 
 
+@contextmanager
+def knowing_names(captioner: Captioner, text: str) -> Iterator[None]:
+    """Have a captioner know the names in a text for the length of a `with` block, so that no other visitor does."""
+    if not text.strip():
+        yield
+        return
+    if not isinstance(captioner, NesCaptioner):
+        raise NesError("Only an NES model can be taught names.")
+    if len(names := parse_names(text)) > MOST_NAMES:
+        raise NesError(f"The box takes {MOST_NAMES} names. `nes-hf teach` takes more.")
+    parts = captioner.model.parts
+    earlier, parts.lessons = parts.lessons, add_lessons(captioner.model, [Lesson("demo", names)])
+    try:
+        yield
+    finally:
+        parts.lessons = earlier
+
+
 def build_demo(model: Captioner | NesModel) -> Any:
     """Return the Gradio page for a captioner."""
     gradio, captioner = require("gradio", "demo"), model if isinstance(model, Captioner) else NesCaptioner(model)
 
-    def update(canvas: dict[str, Any] | None, verify: bool) -> tuple[str, Any]:
+    def update(canvas: dict[str, Any] | None, verify: bool, names: str) -> tuple[str, Any]:
         try:
-            text, boxes = describe_canvas(captioner, canvas, verify)
+            with knowing_names(captioner, names):
+                text, boxes = describe_canvas(captioner, canvas, verify)
         except NesError as error:
             raise gradio.Error(escape(str(error)), print_exception=False) from error
         return text, gradio.update(value=boxes, visible=boxes is not None)
@@ -93,12 +121,15 @@ def build_demo(model: Captioner | NesModel) -> Any:
                 canvas = gradio.ImageEditor(
                     label="Photo", type="pil", brush=brush, layers=False, transforms=(), sources=["upload"], height=400
                 )
+                names = gradio.Textbox(
+                    label="Names to teach", lines=3, info=NAMES_HELP, placeholder="beagle\ntabby, cat"
+                )
                 verify = gradio.Checkbox(label="Verify with a detector")
                 button = gradio.Button("Caption", variant="primary")
                 boxes = gradio.Image(label="Verified boxes", visible=False, interactive=False, height=300)
             with gradio.Column():
                 description = gradio.HTML("<p>The caption appears here.</p>")
-        gradio.on([button.click, canvas.upload], update, [canvas, verify], [description, boxes])
+        gradio.on([button.click, canvas.upload], update, [canvas, verify, names], [description, boxes])
     return page
 
 

@@ -1,29 +1,19 @@
 """One HTML file with the scores, and each photo's captions, worst first."""
 
-import base64
-import io
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
+from nes_hf.data.pages import page_head, thumbnail
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.chair import invented
 from nes_hf.evaluation.comparison import compare, table_rows
 from nes_hf.evaluation.tally import Tally
-from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import replacing
 from nes_hf.modeling.terms import Mention
 
 THUMBNAIL = 280
-HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Caption report</title>
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width"><style>
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222 }
-table { border-collapse: collapse } td, th { padding: .3em .8em; border-bottom: 1px solid #ddd; text-align: left }
-article { display: flex; flex-wrap: wrap; gap: 1.2em; padding: 1em 0; border-top: 1px solid #ddd }
-figure { margin: 0; width: 280px } article div { flex: 1; min-width: 260px; overflow-wrap: anywhere }
-mark { background: #ffd2cc; color: #8a1100; font-weight: 600 } small, details { color: #666 } p { margin: 0 0 .6em }
-</style><h1>Caption report</h1>"""
+HEAD = page_head("Caption report")
 
 
 def _highlight(caption: str, mentions: Sequence[Mention]) -> str:
@@ -32,13 +22,6 @@ def _highlight(caption: str, mentions: Sequence[Mention]) -> str:
         pieces += [escape(caption[position:start]), f"<mark>{escape(caption[start:end])}</mark>"]
         position = end
     return "".join(pieces) + escape(caption[position:])
-
-
-def _thumbnail(path: Path) -> str:
-    photo, buffer = load_photo(path, THUMBNAIL), io.BytesIO()
-    photo.thumbnail((THUMBNAIL, THUMBNAIL))
-    photo.save(buffer, "JPEG", quality=75)
-    return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
 
 
 def write_report(
@@ -65,7 +48,7 @@ def write_report(
         f"image's {'references or instances' if benchmark.has_instances else 'references; no instances were given'}."
     )
     for row in order:
-        page.append(f"<article><figure>{_thumbnail(photos[row]) if photos else ''}<figcaption>")
+        page.append(f"<article><figure>{thumbnail(photos[row], THUMBNAIL) if photos else ''}<figcaption>")
         page.append(
             f"<small>{escape(items[row].label.file_name or items[row].image)}</small></figcaption></figure><div>"
         )

@@ -21,6 +21,7 @@ captioner("photo.jpg")
 ```
 
 It needs `torch`, `transformers`, `faiss-cpu` and `open_clip_torch`, but not the nes-hf package."""
+TAUGHT = "It was taught names or sentences from words alone. They stand in plain text in `taught/lessons.json`."
 _TERMS_HEADING = "## Terms and limits"
 
 Sections = dict[str, list[str]]  # the tables under each heading
@@ -92,6 +93,7 @@ def write_card(model: NesModel) -> None:
         f"---\n{metadata.to_yaml()}\n---",
         "# An nes-hf captioner",
         "It retrieves captions for a photo, sorts their entities into kept and rejected, and prompts GPT-2.",
+        *([TAUGHT] if model.parts.lessons else []),
         USAGE,
         *(part for heading, tables in sections_of(model).items() for part in (heading, *tables)),
         _TERMS_HEADING,

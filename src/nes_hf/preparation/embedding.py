@@ -12,34 +12,49 @@ from PIL import Image
 from nes_hf.modeling.encoders import CPU_PHOTO_BATCH, Encoder
 from nes_hf.modeling.errors import loading
 from nes_hf.modeling.photos import PhotoSource, load_photo
+from nes_hf.modeling.quick_text import QuickTextTower
 from nes_hf.modeling.storage import digest
 from nes_hf.preparation.cache import cached_rows
 
 logger = logging.getLogger(__name__)
 
 
+def _cached_texts(
+    name: str, texts: Sequence[str], compute: Callable[[list[int]], np.ndarray], batch: int
+) -> torch.Tensor:
+    keys = [digest(text.encode()) for text in texts]
+    return torch.from_numpy(cached_rows(f"texts-{name}", keys, compute, np.float16, batch, "Embedding captions"))
+
+
+def embed_quickly(encoder: Encoder, quick: QuickTextTower, texts: Sequence[str]) -> torch.Tensor:
+    """Return the texts' vectors by a quick text tower for this encoder, through the cache."""
+
+    def compute(rows: list[int]) -> np.ndarray:
+        return quick.embed_texts([texts[row] for row in rows], encoder.device).numpy()
+
+    return _cached_texts(quick.fingerprint, texts, compute, 4096).reshape(len(texts), encoder.width)
+
+
 def embed_captions(encoder: Encoder, texts: Sequence[str], exact: bool = False) -> torch.Tensor:
     """Return the texts' vectors through the cache, (texts, width) in float16. `exact` rules out the quick tower."""
-    overlong, quick = 0, None if exact else encoder.quick_tower_for(len(texts))
+    if not exact and (quick := encoder.quick_tower_for(len(texts))):
+        return embed_quickly(encoder, quick, texts)
+    overlong = 0
 
     def compute(rows: list[int]) -> np.ndarray:
         nonlocal overlong
         batch = [texts[row] for row in rows]
-        if quick:
-            return quick.embed_texts(batch, encoder.device).numpy()
         # No text has more tokens than bytes, so only long ones need a count.
         if long := [text for text in batch if len(text.encode()) + 2 > encoder.max_tokens]:
             overlong += encoder.count_overlong(long)
         return encoder.embed_texts(batch).numpy()
 
-    name = f"texts-{quick.fingerprint if quick else digest(encoder.text_tower_id, encoder.dtype)}"
-    keys = [digest(text.encode()) for text in texts]
-    batch = 256 if encoder.has_slow_text_tower and not quick else 4096  # what an interruption may cost
-    vectors = cached_rows(name, keys, compute, np.float16, batch, "Embedding captions")
+    batch = 128 if encoder.has_slow_text_tower else 4096  # what an interruption may cost
+    vectors = _cached_texts(digest(encoder.text_tower_id, encoder.dtype), texts, compute, batch)
     if overlong:
         message = "%d captions reach the encoder's limit of %d tokens; it embeds their beginnings."
         logger.warning(message, overlong, encoder.max_tokens)
-    return torch.from_numpy(vectors).reshape(len(texts), encoder.width)
+    return vectors.reshape(len(texts), encoder.width)
 
 
 def photo_digest(photo: PhotoSource) -> str:

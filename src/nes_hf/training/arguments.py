@@ -25,6 +25,7 @@ class NesArguments(TrainingArguments):
     """The Trainer's arguments, with those of our data, noise and losses."""
 
     model: str | None = setting(None, "A checkpoint to continue from, with its encoders; or `starter`.")
+    domain_only: bool = setting(False, "Let the starter forget everyday photos: these captions replace its datastore.")
     overwrite: bool = setting(False, "Replace an earlier run in the output folder.")
     precision: str = setting("auto", "Mixed precision.", ("auto", "float32", "bfloat16", "float16"))
     generation: dict | str | None = field(default=None, metadata={"help": "Generation arguments to store, as JSON."})

@@ -14,6 +14,7 @@ from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.privacy import open_repository
 from nes_hf.preparation.processes import Processes
 from nes_hf.training.arguments import NesArguments, merge_settings, split_settings
+from nes_hf.training.rehearsal import TRAINED_SINCE
 from nes_hf.training.run_folder import PATHS, STATE_FILE, RunFolder
 from nes_hf.training.stage_one import stage_one
 from nes_hf.training.stage_two import stage_two
@@ -66,6 +67,10 @@ def _train_in(folder: RunFolder, model_settings: dict[str, Any], arguments: NesA
         trainer.train(resume_from_checkpoint=resume)
         if arguments.should_save:
             if model:
+                model.outdate_calibration(TRAINED_SINCE)
+                if trainer.finish:
+                    trainer.finish(model)
+                model.warn_of_calibration()
                 _record_history(trainer, model, folder.settings, arguments)
             trainer.save_model()
             trainer.state.save_to_json(str(folder.path / STATE_FILE))

@@ -32,6 +32,7 @@ from nes_hf.training.assembly import assemble, make_vocabulary, open_decoder
 from nes_hf.training.batches import CaptionBatches
 from nes_hf.training.examples import Examples, Preparer
 from nes_hf.training.images import load_images, synthetic_shards
+from nes_hf.training.rehearsal import Rehearsal, stays_general
 from nes_hf.training.trainer import NesTrainer, Validation
 
 logger = logging.getLogger(__name__)
@@ -115,11 +116,15 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
     if arguments.datastore:
         model.use_datastore(arguments.datastore, embed_captions)
     images = load_images(arguments, model.parts)
+    rehearsal, stored = None, opening
+    if stays_general(model, arguments, len(opening["caption"])):
+        rehearsal = Rehearsal.of(model, arguments, opening)
+        stored, opening = rehearsal.mix(opening, arguments)
+    elif arguments.domain_only:
+        model.parts.lessons = None
     if not arguments.datastore:
         terms = model.vocabulary.terms
-        model.use_datastore(
-            build_datastore(model.parts, opening["caption"], opening["image_id"], terms, arguments.index)
-        )
+        model.use_datastore(build_datastore(model.parts, stored["caption"], stored["image_id"], terms, arguments.index))
 
     prepare = Preparer(model, arguments, images, opening["caption"])
     whole = None if arguments.streaming else prepare(opening["caption"], opening["image_id"])
@@ -139,4 +144,6 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
         encoder.unload()
     model.datastore.release()
     batches = CaptionBatches(model, arguments, chunks, prepare.input_noise)
-    return NesTrainer(model, arguments, batches, validate, steps_per_epoch=steps_per_epoch)
+    trainer = NesTrainer(model, arguments, batches, validate, steps_per_epoch=steps_per_epoch)
+    trainer.finish = rehearsal.finish if rehearsal else None
+    return trainer

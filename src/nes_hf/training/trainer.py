@@ -97,6 +97,7 @@ class NesTrainer(Trainer):
     """
 
     loss_is_scaled_for_ga = True
+    finish: Callable[[NesModel], None] | None = None  # what remains to be done to the model before it is saved
 
     def __init__(
         self,

@@ -1,0 +1,31 @@
+"""What the HTML pages that commands write have in common: their head, and photos inside the file."""
+
+import base64
+import io
+from html import escape
+from pathlib import Path
+
+from nes_hf.modeling.photos import load_photo
+
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>TITLE</title>
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width"><style>
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222 }
+table { border-collapse: collapse } td, th { padding: .3em .8em; border-bottom: 1px solid #ddd; text-align: left }
+article { display: flex; flex-wrap: wrap; gap: 1.2em; padding: 1em 0; border-top: 1px solid #ddd }
+figure { margin: 0; width: 280px } article div { flex: 1; min-width: 260px; overflow-wrap: anywhere }
+mark { background: #ffd2cc; color: #8a1100; font-weight: 600 } small, details { color: #666 } p { margin: 0 0 .6em }
+</style><h1>TITLE</h1>"""
+
+
+def page_head(title: str) -> str:
+    """Return the opening of a page that can load nothing and run nothing."""
+    return _HEAD.replace("TITLE", escape(title))
+
+
+def thumbnail(path: Path, side: int) -> str:
+    """Return an image element that holds a small copy of a photo."""
+    photo, buffer = load_photo(path, side), io.BytesIO()
+    photo.thumbnail((side, side))
+    photo.save(buffer, "JPEG", quality=75)
+    return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}">'

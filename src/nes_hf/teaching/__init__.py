@@ -1,0 +1,1 @@
+"""Adding names and sentences to a model, with no training run."""

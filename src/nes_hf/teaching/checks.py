@@ -1,0 +1,59 @@
+"""What teaching cannot do for a list: names that the encoder cannot tell apart, or has no notion of."""
+
+import logging
+from dataclasses import dataclass, field
+
+import torch
+from torch.nn.functional import normalize
+
+from nes_hf.data.folders import some
+from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.taught_names import TaughtNames
+from nes_hf.teaching.names import embed_names
+
+logger = logging.getLogger(__name__)
+
+NONSENSE = ("zorblat", "quenthix", "flurmip", "vrandosk", "XK-4471", "B7-220/9", "TR9000Z", "48213-C")
+# How much nearer a name has to be to an everyday noun than to any nonsense, in cosines about the nouns' mean.
+KNOWN_LEAD = 0.12
+ALIKE = 0.5  # two names are alike if they are this much nearer than synonyms are, as a share of that distance
+REMEDY = "Describe how it looks in a third column (name,parent,description), which the encoder reads in its place."
+
+
+@dataclass
+class Findings:
+    """The names that the encoder has no notion of, and the pairs that it cannot tell apart."""
+
+    unknown: list[str] = field(default_factory=list)
+    alike: list[tuple[str, str]] = field(default_factory=list)
+
+    def warn(self) -> None:
+        """Say what was found, and what to do about it."""
+        if self.unknown:
+            message = "The encoder seems to have no notion of %d of the names: %s. %s"
+            logger.warning(message, len(self.unknown), some(self.unknown), REMEDY)
+        if self.alike:
+            message = "The encoder can hardly tell %d of the names from another: %s. Keep one of each pair, or: %s"
+            logger.warning(message, len(self.alike), some([" / ".join(pair) for pair in self.alike]), REMEDY)
+
+
+def check_names(model: NesModel, names: TaughtNames) -> Findings:
+    """Return what is doubtful among taught names, judged from their text alone."""
+    centre, typed = model.vocabulary.vectors.mean(0), [name.name for name in names.names]
+    everyday, nonsense = (
+        normalize(vectors - centre, dim=-1)
+        for vectors in (model.vocabulary.vectors, embed_names(model.encoder, NONSENSE))
+    )
+    threshold, findings = 1 - ALIKE * (1 - model.calibration.synonym_threshold), Findings()
+    for rows in torch.arange(len(typed)).split(1024):
+        centred = normalize(names.vectors[rows] - centre, dim=-1)
+        leads = (centred @ everyday.T).amax(1) - (centred @ nonsense.T).amax(1)
+        findings.unknown += [typed[row] for row in rows[leads < KNOWN_LEAD].tolist()]
+        cosines, others = (
+            (names.vectors[rows] @ names.vectors.T).masked_fill_(torch.arange(len(typed)) >= rows[:, None], -1).max(1)
+        )
+        alike = cosines > threshold
+        findings.alike += [
+            (typed[other], typed[row]) for row, other in zip(rows[alike].tolist(), others[alike].tolist(), strict=True)
+        ]
+    return findings

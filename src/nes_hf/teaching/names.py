@@ -1,0 +1,60 @@
+"""Embedding names, and inferring the parents of those that were given none."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.nn.functional import normalize
+
+from nes_hf.data.name_lists import name_key
+from nes_hf.modeling.encoders import Encoder
+from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.taught_names import Name, TaughtNames
+from nes_hf.modeling.wording import article_for
+from nes_hf.preparation.embedding import embed_captions
+
+PARENTS = (
+    *("dog", "cat", "bird", "horse", "cow", "sheep", "fish", "insect", "butterfly", "spider", "snake", "lizard"),
+    *("monkey", "animal", "flower", "tree", "plant", "mushroom", "fruit", "vegetable", "dish", "meal", "dessert"),
+    *("bread", "drink", "musical instrument", "tool", "machine", "device", "appliance", "part", "toy", "car", "truck"),
+    *("motorcycle", "bicycle", "boat", "airplane", "train", "building", "landscape", "piece of furniture", "garment"),
+    *("shoe", "hat", "bag", "piece of jewelry", "container", "stone", "weapon", "sign", "artwork", "person"),
+)
+HUB_WEIGHT = 0.5  # the share of a name's median cosine with unlabelled photos that is taken off
+
+
+def embed_names(encoder: Encoder, names: Sequence[str]) -> torch.Tensor:
+    """Return the true text tower's vector of "a photo of" each name, or description."""
+    opened = (name.lower().startswith(("a ", "an ", "the ", "some ")) for name in names)
+    phrases = (
+        name if has_article else f"{article_for(name)} {name}" for name, has_article in zip(names, opened, strict=True)
+    )
+    return embed_captions(encoder, [f"a photo of {phrase.rstrip('.')}." for phrase in phrases], exact=True).float()
+
+
+def infer_parents(model: NesModel, names: Sequence[Name], vectors: torch.Tensor) -> list[Name]:
+    """Return one list's names, each with a parent. The list as a whole counts too: among dogs, a boxer is one."""
+    if all(name.parent for name in names):
+        return list(names)
+    parents = list(dict.fromkeys([*(name.parent for name in names if name.parent), *PARENTS]))
+    kinds = embed_names(model.encoder, parents)
+    cosines = normalize(vectors - kinds.mean(0), dim=-1) @ normalize(kinds - kinds.mean(0), dim=-1).T
+    inferred = []
+    for name, ranked in zip(names, (cosines + cosines.mean(0)).topk(3).indices.tolist(), strict=True):
+        key = name_key(name.name)
+        own_words = {key, *(key.split() if model.nouns.lookup(key) else ())}  # a hot dog is no dog
+        parent = next((parents[row] for row in ranked if parents[row] not in own_words), parents[ranked[-1]])
+        inferred.append(name._replace(parent=name.parent or parent))
+    return inferred
+
+
+def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]], photos: torch.Tensor | None = None) -> TaughtNames:
+    """Embed lists of names, of which a later one overrules an earlier. `photos` are unlabelled photos' features."""
+    rows: dict[str, tuple[Name, torch.Tensor]] = {}
+    for listed in filter(None, lists):
+        embedded = embed_names(model.encoder, [name.description or name.name for name in listed])
+        for name, vector in zip(infer_parents(model, listed, embedded), embedded, strict=True):
+            rows[name_key(name.name)] = name, vector
+    names, vectors = [name for name, _ in rows.values()], torch.stack([vector for _, vector in rows.values()])
+    parents = embed_names(model.encoder, list(dict.fromkeys(name.parent for name in names)))
+    hubness = torch.zeros(len(names)) if photos is None else HUB_WEIGHT * (vectors @ photos.T).median(1).values
+    return TaughtNames(names, vectors, parents, hubness - hubness.mean(), model.vocabulary)
