@@ -88,6 +88,16 @@ def caption_states(
     return hidden.gather(1, places.clamp(0, hidden.shape[1] - 1)[..., None].expand(-1, -1, hidden.shape[-1]))
 
 
+def left_padded(
+    decoder: GPT2LMHeadModel, prefix: torch.Tensor, prompt_ids: torch.Tensor, prompt_mask: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each prefix and prompt as embeddings that end at the last position, with their mask."""
+    embeds = torch.cat([prefix, decoder.transformer.wte(prompt_ids)], 1)
+    mask = torch.cat([prompt_mask.new_ones(prefix.shape[:2]), prompt_mask], 1)
+    order = mask.byte().argsort(dim=1, stable=True)  # padding first
+    return embeds.gather(1, order[..., None].expand_as(embeds)), mask.gather(1, order).long()
+
+
 def continue_prompts(
     decoder: GPT2LMHeadModel,
     prefix: torch.Tensor,
@@ -98,10 +108,7 @@ def continue_prompts(
     **arguments: Any,
 ) -> Any:
     """Generate after each prefix and prompt, and return only the new tokens."""
-    embeds = torch.cat([prefix, decoder.transformer.wte(prompt_ids)], 1)
-    mask = torch.cat([prompt_mask.new_ones(prefix.shape[:2]), prompt_mask], 1)
-    order = mask.byte().argsort(dim=1, stable=True)  # padding first
-    embeds, mask = embeds.gather(1, order[..., None].expand_as(embeds)), mask.gather(1, order).long()
+    embeds, mask = left_padded(decoder, prefix, prompt_ids, prompt_mask)
     if generation.max_new_tokens > (room := decoder.config.n_positions - embeds.shape[1]):
         raise NesError(f"max_new_tokens can be {room} at most: the decoder has no more positions.")
     if not arguments and is_plain_beam_search(generation):

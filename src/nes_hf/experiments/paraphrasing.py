@@ -1,20 +1,47 @@
 """A corpus in a model's own words, for a datastore that may be shipped where the original may not."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 from tqdm import tqdm
+from transformers import DynamicCache
 
+from nes_hf.modeling.beams import CACHE
 from nes_hf.modeling.datastore import text_mark
+from nes_hf.modeling.decoder import left_padded
 from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.selection import repeats_noun
 
-BATCH = 256
+BATCH = 192
 LONGEST = 22  # tokens
-SAMPLING: dict[str, Any] = {"do_sample": True, "top_k": 20, "temperature": 0.75, "max_new_tokens": LONGEST}
+SAMPLING: dict[str, Any] = {"top_k": 20, "temperature": 0.75}
+
+
+@torch.no_grad()
+def sample_captions(model: NesModel, readings: Sequence[Reading]) -> list[str]:
+    """Return a sampled caption for each reading. A finished one leaves the batch, which `generate` does not do."""
+    inputs, body, end = model.condition(readings), model.decoder.transformer, model.tokenizer.eos_token_id
+    prompts = inputs["prompt_ids"].to(model.device), inputs["prompt_mask"].to(model.device)
+    embeds, mask = left_padded(model.decoder, model.soft_prefix(inputs)[0], *prompts)
+    cache, positions = DynamicCache(config=body.config), (mask.cumsum(1) - 1).clamp(min=0)
+    tokens, rows = mask.new_full((len(mask), LONGEST), end), torch.arange(len(mask), device=model.device)
+    for step in range(LONGEST):
+        hidden = body(inputs_embeds=embeds, attention_mask=mask, position_ids=positions, **{CACHE: cache})[0]
+        logits, likeliest = model.decoder.lm_head(hidden[:, -1]).topk(SAMPLING["top_k"])
+        new = likeliest.gather(1, (logits / SAMPLING["temperature"]).softmax(-1).multinomial(1))
+        tokens[rows, step] = new[:, 0]
+        going = (new[:, 0] != end).nonzero()[:, 0]
+        if not len(going):
+            break
+        if len(going) < len(rows):
+            cache.batch_select_indices(going)
+        rows, embeds, mask = rows[going], body.wte(new[going]), pad(mask[going], (0, 1), value=1)
+        positions = positions[going, -1:] + 1
+    return model.tokenizer.batch_decode(tokens, skip_special_tokens=True)
 
 
 def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0) -> list[str]:
@@ -34,7 +61,7 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
                 Reading(features, [row] * model.config.fused_captions, kept=dict.fromkeys(store[row].entities[:4], 1.0))
                 for row, features in zip(batch, store.features_of(torch.tensor(batch)), strict=True)
             ]
-            for text in model.tokenizer.batch_decode(model.decode(readings, **SAMPLING), skip_special_tokens=True):
+            for text in sample_captions(model, readings):
                 if (
                     text.endswith(".")
                     and not repeats_noun(text, model.nouns)
