@@ -14,7 +14,7 @@ _ARTICLE = re.compile(r"\b(an?) $", re.IGNORECASE)
 
 def is_plural(name: str) -> bool:
     """Return whether a name looks like a common noun's plural, as "chimes" does and "Great Pyrenees" does not."""
-    return bool(re.search(r"(?:^|\s)[a-z]+[^isu\W]s$", name))
+    return bool(re.search(r"(?:^|\s)[a-z]{2,}[^isu\W]s$", name))
 
 
 def plural_of(name: str) -> str:

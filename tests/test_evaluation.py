@@ -178,6 +178,7 @@ def test_misleading_retrieval_reaches_the_caption_of_a_model_that_trusts_it(worl
 
 def test_an_experiment_runs_every_baseline_sweeps_and_resumes(cli, world, flags, tmp_path, monkeypatch):
     runs = {path.stem: {"recipe": f"baselines/{path.stem}"} for path in sorted((RECIPES / "baselines").glob("*.yaml"))}
+    del runs["syntic"], runs["icsd"]  # test_synthesis.py has them
     runs["clipcap"] |= {"captions": "${world}/captions.json", "images": "${world}/images"}
     plan = {
         "defaults": json.loads(
@@ -199,7 +200,7 @@ def test_an_experiment_runs_every_baseline_sweeps_and_resumes(cli, world, flags,
     command = ["experiment", tmp_path / "plan.yaml", "--output", tmp_path, "--set", f"world={world}"]
     assert cli(*command)[0] == 0
     scores = json.loads((tmp_path / "table.json").read_text())["systems"]
-    assert len(scores) == 6 and scores["nearest"]["cider"] > scores["capdec"]["cider"]
+    assert len(scores) == 8 and scores["nearest"]["cider"] > scores["capdec"]["cider"]
     assert nes_hf.load_model(tmp_path / "runs" / "ifcap").config.caption_from == "nearest"
     monkeypatch.setattr("nes_hf.experiments.experiment.predict", None)
     monkeypatch.setattr("nes_hf.training.run.stage_one", None)

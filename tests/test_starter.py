@@ -7,13 +7,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import tiny
 from huggingface_hub import ModelCard
 from PIL import Image
 
 import nes_hf
 from nes_hf.experiments.paraphrasing import paraphrase
-from nes_hf.hub.loading import locate
+from nes_hf.hub.loading import _PACKAGED, locate
 from nes_hf.modeling.datastore import text_mark
+from nes_hf.modeling.encoder_kinds import load_encoder
+from nes_hf.modeling.migration import ALIGNED_STARTER, ALIGNED_STARTER_FINGERPRINT
 from nes_hf.modeling.terms import words_of
 
 ROOT = Path(__file__).parent.parent
@@ -22,7 +25,7 @@ CAT = ROOT / "docs" / "images" / "cat.jpg"
 
 def test_it_is_small_and_its_card_is_the_repositorys():
     folder = Path(locate("starter"))
-    assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) <= 30_000_000
+    assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) <= 45_000_000
     assert (folder / "README.md").read_text() == (ROOT / "model_card.md").read_text()
     assert ModelCard.load(ROOT / "model_card.md").data.pipeline_tag == "image-to-text"
 
@@ -66,3 +69,35 @@ def test_help_imports_no_heavy_library():
         "import sys, nes_hf.cli; nes_hf.cli._parser(); print({'torch', 'numpy', 'transformers'} & sys.modules.keys())"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_the_aligned_starters_encoder_is_the_one_that_its_data_names():
+    assert load_encoder(locate(ALIGNED_STARTER)).fingerprint == ALIGNED_STARTER_FINGERPRINT
+
+
+def test_the_aligned_starters_data_still_serves(world, checkpoint, flags, photos, tmp_path, monkeypatch, caplog):
+    """The toy encoder stands in for that of the aligned starter, and a tiny SigLIP for today's."""
+    siglip = tiny.write_dual_encoder(tmp_path / "siglip", "siglip")
+    today = nes_hf.train(**flags | {"encoder": siglip, "output_dir": tmp_path / "today", "max_steps": 1})
+    old = nes_hf.index(world / "captions.txt", tmp_path / "store", checkpoint)
+    monkeypatch.setattr("nes_hf.modeling.migration.ALIGNED_STARTER_FINGERPRINT", old.encoders["feature"]["fingerprint"])
+    before = (tmp_path / "store" / "index.faiss").read_bytes()
+    for model in (nes_hf.load_model(today, tmp_path / "store"), nes_hf.load_captioner(today, datastore=old).model):
+        assert model.caption(photos[0]) == nes_hf.load_model(today).caption(photos[0])
+    assert caplog.text.count("embedded again") == 2 and (tmp_path / "store" / "index.faiss").read_bytes() == before
+
+    generator, drawing = tiny.write_diffusion(tmp_path / "generator"), {"size": 32, "steps": 1}
+    nes_hf.synthesize(world / "captions.txt", tmp_path / "drawn", generator, model=checkpoint, **drawing)
+    monkeypatch.setitem(_PACKAGED, ALIGNED_STARTER, world / "encoder")
+    trained = nes_hf.train(
+        **flags | {"encoder": "starter", "synthetic": tmp_path / "drawn", "output_dir": tmp_path / "new"}
+    )
+    assert nes_hf.load_model(trained).parts.encoder_record == old.encoders
+
+
+def test_it_learns_a_name_and_leaves_other_photos_alone(starter, tmp_path):
+    (tmp_path / "cats.txt").write_text("tabby,cat\nSiamese cat,cat\nSKU 99812,part\n")
+    assert nes_hf.teach(tmp_path / "taught", terms=tmp_path / "cats.txt").findings.unknown == ["SKU 99812"]
+    other = ROOT / "docs" / "images" / "alpha.png"
+    cat, chart = nes_hf.load_model(tmp_path / "taught").caption([CAT, other])
+    assert "tabby" in cat.caption and chart.caption == starter.caption(other)[0].caption

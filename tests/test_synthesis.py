@@ -150,3 +150,14 @@ def test_stable_diffusion_draws_a_picture():
         pytest.skip("Stable Diffusion cannot be downloaded")
     ((image, blanked),) = diffuser.draw(["A red bus."], [0])
     assert not blanked and np.asarray(image).std() > 20
+
+
+@pytest.mark.parametrize("recipe", ["syntic", "icsd"])
+def test_the_baselines_on_synthetic_images(drawn, flags, photos, tmp_path, monkeypatch, recipe):
+    seen, prepare = [], Preparer.__call__
+    monkeypatch.setattr(Preparer, "__call__", lambda *arguments: seen.append(prepare(*arguments)) or seen[-1])
+    model = nes_hf.load_model(nes_hf.train(f"baselines/{recipe}", **flags, synthetic=drawn, output_dir=tmp_path))
+    images = torch.tensor(Shards.open(drawn, "synthetic images").read(["features"])["features"].to_pylist())
+    expected = model.project_onto_datastore(images) if recipe == "syntic" else images
+    torch.testing.assert_close(seen[0].features.float(), expected, atol=5e-3, rtol=0)
+    assert len(model.caption(photos[:2])) == 2

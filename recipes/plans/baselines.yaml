@@ -1,4 +1,5 @@
-# NES beside its baselines, with equal training. docs/results.md describes the folder ${data}.
+# NES beside its baselines, with equal training. ${encoder} is from `nes-hf fit-encoder`.
+# docs/results.md describes the folder ${data}.
 variables: {steps: 1000, synonyms: null}
 defaults:
   encoder: "${encoder}"
@@ -19,7 +20,7 @@ runs:
   nes_flickr: {recipe: cpu, captions: "${data}/flickr30k/train_captions.jsonl.gz"}
 datastores:
   coco_text: {captions: "${data}/coco/train_captions.jsonl.gz", model: "@nes_flickr"}
-  flickr_text: {captions: "${data}/flickr30k/train_captions.jsonl.gz", model: "@nes"}
+  flickr_text: {captions: "${data}/flickr30k/train_captions.jsonl.gz", model: "@projected"}
 benchmarks:
   coco:
     references: "${data}/coco/dev/captions.json"
@@ -35,21 +36,23 @@ tables:
       NES, filtering off: {model: "@nes", settings: {entity_source: all}}
       NES, suppression off: {model: "@nes", settings: {suppression: none}}
       NES, entities by votes: {model: "@nes", settings: {entity_source: votes}}
+      NES with projection: "@projected"
       IFCap: "@ifcap"
       ViECap: "@viecap"
       CapDec: "@capdec"
+      CLOSE: "@close"
       DeCap: "@decap"
       ClipCap: "@clipcap"
       Nearest caption: {model: "@nes", settings: {caption_from: nearest}}
   to_coco:
     benchmarks: [coco]
     rows:
-      COCO text: "@nes"
+      COCO text: "@projected"
       Flickr30k text: "@nes_flickr"
       Flickr30k text, COCO datastore: {model: "@nes_flickr", datastore: "@coco_text"}
   to_flickr:
     benchmarks: [flickr]
     rows:
       Flickr30k text: "@nes_flickr"
-      COCO text: "@nes"
-      COCO text, Flickr30k datastore: {model: "@nes", datastore: "@flickr_text"}
+      COCO text: "@projected"
+      COCO text, Flickr30k datastore: {model: "@projected", datastore: "@flickr_text"}

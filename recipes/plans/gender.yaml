@@ -1,6 +1,7 @@
 # Section 5.4 of See or Guess. ${skewed} holds text.jsonl, pairs.jsonl and test.jsonl from `nes-hf analyse skew`.
 runs:
-  stage_one: {recipe: starter/decoder, encoder: "${encoder}", captions: "${skewed}/text.jsonl", max_steps: 300}
+  stage_one: {recipe: cpu_aligned, sibling_share: 0.8, input_noise: 0.8, query_noise: 0.8, entity_dropout: 0.5,
+    entity_source: votes, encoder: "${encoder}", captions: "${skewed}/text.jsonl", max_steps: 300}
   control: &stage_two
     recipe: stage_two
     model: "@stage_one"

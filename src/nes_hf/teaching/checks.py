@@ -48,7 +48,8 @@ def check_names(model: NesModel, names: TaughtNames) -> Findings:
     for rows in torch.arange(len(typed)).split(1024):
         centred = normalize(names.vectors[rows] - centre, dim=-1)
         leads = (centred @ everyday.T).amax(1) - (centred @ nonsense.T).amax(1)
-        findings.unknown += [typed[row] for row in rows[leads < KNOWN_LEAD].tolist()]
+        doubted = (names.names[row] for row in rows[leads < KNOWN_LEAD].tolist())
+        findings.unknown += [name.name for name in doubted if not model.nouns.lookup(name.description or name.name)]
         cosines, others = (
             (names.vectors[rows] @ names.vectors.T).masked_fill_(torch.arange(len(typed)) >= rows[:, None], -1).max(1)
         )

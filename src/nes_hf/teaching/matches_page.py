@@ -8,6 +8,7 @@ import torch
 
 from nes_hf.data.destinations import check_new_file
 from nes_hf.data.pages import page_head, thumbnail
+from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import replacing
 from nes_hf.modeling.taught_names import TaughtNames
 from nes_hf.teaching.checks import Findings
@@ -18,7 +19,9 @@ MATCHES, MOST_NAMES, SIDE = 4, 300, 160
 
 def check_page_path(path: Path) -> None:
     """Refuse a path that holds anything but an earlier page of this kind."""
-    check_new_file(path, overwrite=path.is_file() and path.read_bytes().startswith(HEAD.encode()))
+    check_new_file(path, overwrite=True)
+    if path.exists() and not path.read_bytes().startswith(HEAD.encode()):
+        raise NesError(f"{path} is where the page of matches would go. Move it, or name another output.")
 
 
 def write_matches_page(

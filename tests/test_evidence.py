@@ -1,0 +1,135 @@
+"""Regions of a photo, hubs among captions, and guiding the decoder by what was retrieved."""
+
+from collections import Counter
+
+import pytest
+import tiny
+import torch
+from torch.nn.functional import normalize
+from torch.testing import assert_close
+from transformers import LogitsProcessorList
+
+import nes_hf
+from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.counterfactual.main_objects import mask_main_objects
+from nes_hf.evaluation.benchmark import Benchmark
+from nes_hf.evaluation.calibration import calibrate
+from nes_hf.evaluation.masked import tally_main_objects
+from nes_hf.modeling.confidence import RegionEvidence
+from nes_hf.modeling.datastore import Datastore, build_index
+from nes_hf.modeling.encoder_kinds import load_encoder
+from nes_hf.modeling.entities import Reading, Vocabulary
+from nes_hf.modeling.guidance import Guide
+from nes_hf.modeling.regions import pool_regions, region_masks
+from nes_hf.modeling.selection import colour_support, repeats_noun
+from nes_hf.modeling.terms import TermList
+
+
+@pytest.mark.parametrize("side", [2, 7, 14, 16, 27])
+def test_every_patch_is_in_one_region(side):
+    masks = region_masks(side)
+    assert masks.sum(0).eq(1).all() and masks.any(1).all() and len(masks) == min(side, 7) ** 2
+
+
+@pytest.mark.parametrize("kind", ["siglip", "siglip2"])
+def test_a_region_is_what_the_towers_head_makes_of_its_patches_alone(tmp_path, kind):
+    encoder = load_encoder(tiny.write_dual_encoder(tmp_path, kind))
+    head = getattr(encoder.tower("photo"), "vision_model", encoder.tower("photo")).head
+    patches = torch.randn(2, 196, 32)
+    assert_close(pool_regions(head, patches)[:, 8], head(patches[:, region_masks(14)[8]]))
+    pixels = encoder.view([tiny.photo("dog", "grass")])
+    whole = encoder.encode_pixels(pixels)
+    assert encoder.encode_regions(pixels).shape == (1, 17, 32)
+    assert_close(encoder.encode_regions(pixels)[:, 0], whole)
+    rounded = encoder.place(torch.device("cpu"), "int8").encode_regions(pixels)[:, 0]
+    assert 0 < (rounded - whole).norm() < 0.05 * whole.norm()
+
+
+def test_a_small_object_shows_in_its_region():
+    axes = torch.eye(3)
+    vocabulary = Vocabulary(TermList({name: [name] for name in ("beach", "kite", "dog")}), ["{}"], None, axes)
+    evidence = RegionEvidence(Reading(axes[0], regions=axes[:2].half()), vocabulary, 0.1)
+    (kite_in_whole, kite_in_region, _), (_, dog_in_region, _) = evidence.of(axes[1:2]), evidence.of(axes[2:])
+    assert kite_in_region > -0.01 and max(kite_in_whole, dog_in_region) < -9
+
+
+def test_hubness_is_stored_and_taken_off_for_photos_alone(world, checkpoint, tmp_path):
+    nes_hf.index(world / "captions.txt", tmp_path / "store", checkpoint, photos=world / "images")
+    store = Datastore.load(tmp_path / "store")
+    assert store.hubness.shape == (36,) and store.hubness.std() > 0
+    queries = store.features_of(torch.arange(3))
+    store.hubness = torch.zeros(36).index_fill(0, torch.arange(3), 2)
+    cosines, rows = store.search_for_photos(queries, 40)
+    assert (rows[:, :33] >= 3).all() and (rows[:, 36:] == -1).all() and store.search(queries, 1)[1].max() < 3
+    assert_close(cosines[:, 0], (store.features_of(rows[:, 0]) * queries).sum(1))
+
+
+def test_a_reduced_index_keeps_the_directions_in_which_captions_differ():
+    generator = torch.Generator().manual_seed(0)
+    keys = normalize(torch.randn(10_000, 8, generator=generator) @ torch.randn(8, 30, generator=generator) + 1, dim=-1)
+    index = build_index(keys, "reduced")
+    assert index.sa_code_size() == 10
+    assert_close(torch.from_numpy(index.reconstruct_n(0, 100)), keys[:100], atol=0.02, rtol=0)
+
+
+def test_guidance_counts_the_ngrams_that_a_token_completes():
+    generator, end = torch.Generator().manual_seed(0), 5
+    for length in range(6):
+        retrieved = [
+            [[*torch.randint(5, [size], generator=generator).tolist(), end] for size in (3, count)] for count in (2, 9)
+        ]
+        tokens = torch.randint(5, (2, 3, length), generator=generator)
+        rewards = Guide(retrieved, torch.full([6], 3.0), end, 2.0, 7.0).steer(
+            torch.zeros(2, 3, 6), tokens, torch.arange(2)
+        )
+        for texts, beams, rewarded in zip(retrieved, tokens.tolist(), rewards.tolist(), strict=True):
+            runs = [[end, *text] for text in texts]
+            grams = Counter(
+                tuple(run[stop - n : stop])
+                for run in runs
+                for n in range(1, 5)
+                for stop in range(max(n, 2), len(run) + 1)
+            )
+            for beam, row in zip(beams, rewarded, strict=True):
+                matches = [
+                    sum(grams[tuple([end, *beam, token][-n:])] for n in range(1, min(4, length + 2) + 1))
+                    for token in range(6)
+                ]
+                assert row == [-7 if token in beam else 3 * count for token, count in enumerate(matches)]
+
+
+def test_guided_beams_are_transformers_beams_and_follow_the_retrieved(model, photos):
+    readings = model.read_pixels(**model.processor(photos[:4]))
+    for reading in readings:
+        reading.retrieved = [model.datastore[35]] * 9
+    plain = model.tokenizer.batch_decode(model.decode(readings), skip_special_tokens=True)
+    model.config.change(guidance_weight=3.0)
+    ours, theirs = (
+        model.tokenizer.batch_decode(model.decode(readings, **more), skip_special_tokens=True)
+        for more in ({}, {"logits_processor": LogitsProcessorList()})
+    )
+    assert ours == theirs and all("bus" in text for text in ours) and not any("bus" in text for text in plain)
+
+
+def test_repeats_and_colours():
+    nouns = TermList.from_lines(["cat", "tennis", "court", "ball"])
+    assert repeats_noun("A cat and two cats.", nouns) and not repeats_noun("A tennis ball on a tennis court.", nouns)
+    retrieved = [{"red", "white"}, {"red"}, set(), set()]
+    assert [colour_support(text, retrieved) for text in ("A red bus", "Red and white", "A bus")] == [0.5, 0.25, 0]
+
+
+def test_masked_photos_make_the_choice_doubt_the_context(model, world):
+    sources = world / "captions.json", world / "images", world / "instances.json"
+    masked = mask_main_objects(*sources)
+    assert Counter(case.label for case in masked) == dict.fromkeys(tiny.THINGS, 9)
+    model.config.change(caption_from="candidates")
+    calibrate(model, Benchmark.load(sources[0], sources[2]), sources[1], masked)
+    captioner = NesCaptioner(model)
+    drafts = model.write_candidates(
+        model.start_drafts(captioner.encode_photos([case.photo for case in masked], [])), {}
+    )
+    cases = [(model.chooser.weigh_evidence(draft), case.label) for draft, case in zip(drafts, masked, strict=True)]
+    assert sum(evidence.visible_chance(label) - evidence.noun_chance(label) for evidence, label in cases) < 0
+    assert tally_main_objects(captioner, masked, require=list(tiny.THINGS), max_new_tokens=30).scores() == {
+        "masked_object": 100
+    }

@@ -1,0 +1,218 @@
+"""Teaching names and sentences: reading lists, finding names, wording, and the whole command on a toy world."""
+
+import json
+import logging
+import random
+import shutil
+from collections import Counter
+
+import openpyxl
+import pytest
+import tiny
+import torch
+from torch.nn.functional import normalize
+
+import nes_hf
+from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.data.name_lists import parse_names, read_names
+from nes_hf.demo import knowing_names
+from nes_hf.modeling.entities import Vocabulary
+from nes_hf.modeling.taught_names import Name, TaughtNames, find_slot, singled_out
+from nes_hf.modeling.taught_sentences import TaughtSentences
+from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.wording import with_name
+from nes_hf.teaching.finding import find_names
+
+# The toy encoder knows no breeds, so each is described by a word that it does know.
+PETS = "Boston terrier,dog,dog\nÉgyptien <b>,cat,cat\n"
+NOUNS = TermList.from_lines(["dog", "puppy", "cat", "bed", "couch", "man", "bird", "plate", "hot dog", "sofa"])
+
+
+@pytest.fixture
+def teach(checkpoint, tmp_path):
+    def run(names, output="taught", file="names.txt", model=checkpoint, **options):
+        (tmp_path / file).write_text(names, encoding="utf-8")
+        return nes_hf.teach(tmp_path / output, model, terms=tmp_path / file, device="cpu", **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "beagle,dog\nCrème brûlée\n",
+        "\ufeffbeagle;dog\r\n\r\nCre\u0300me  bru\u0302le\u0301e;\r\n",
+        "My list\n\nID\tPARENT\tName\n1\tdog\tbeagle\n2\t\tCrème brûlée\n",
+        'sep=,\n"beagle", dog\nCrème brûlée\nBEAGLE\n',
+    ],
+)
+def test_a_list_reads_the_same_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "names.csv").write_bytes(saved.encode())
+    assert read_names(tmp_path / "names.csv") == [Name("beagle", "dog"), Name("Crème brûlée")]
+
+
+def test_a_list_in_a_spreadsheet(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Our parts"], [], [None, "Name", "Description"], [None, "XK-1", "a brass hinge, with holes"]):
+        book.active.append(row)
+    book.save(tmp_path / "names.xlsx")
+    assert read_names(tmp_path / "names.xlsx") == [Name("XK-1", "", "a brass hinge, with holes")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (" \n\n", "holds no names"),
+        ("pug,dog\n\nPug,cat", "line 3: 'Pug' is on line 1"),
+        ("pug\n---", "line 2 has no name"),
+        ("pug\n" + "long " * 30, "line 2 is too long"),
+        ("pug,12", "line 1: '12' is no parent"),
+    ],
+)
+def test_a_bad_list_is_refused_by_its_line(text, message):
+    with pytest.raises(nes_hf.NesError, match=message):
+        parse_names(text)
+
+
+@pytest.mark.parametrize(
+    ("caption", "name", "expected"),
+    [
+        ("A dog on a couch.", "Afghan hound", "An Afghan hound on a couch."),
+        ("Two dogs on a bed.", "husky", "Two huskies on a bed."),
+        ("Dogs on a bed.", "beagle", "Beagles on a bed."),
+        ("A man with a brown puppy in a dog bed.", "pug", "A man with a brown pug in a dog bed."),
+        ("A man holding a dog.", "maracas", "A man holding some maracas."),
+        ("A hot dog on a plate.", "pug", None),
+    ],
+)
+def test_a_name_takes_the_place_of_its_everyday_noun(caption, name, expected):
+    slot = find_slot(caption, ["dog"], "dog", NOUNS)
+    assert (slot and with_name(caption, slot.start, slot.end, name, slot.is_plural)) == expected
+
+
+def test_names_are_found_whatever_is_said_of_them():
+    names = ["beagle", "Boston terrier", "terrier", "golden retriever", "Shih Tzu", "black-and-tan coonhound"]
+    forms = ["A {}.", "A picture of a {}.", "A happy {} naps on a sofa.", "A man walks the {}.", "Our {} sitting down."]
+    for seed in range(20):
+        draw = random.Random(seed)
+        sentences = Counter(form.format(name) for name in names for form in draw.sample(forms, 3))
+        assert set(find_names(sentences, NOUNS, {"walks", "sitting", "black"})) == set(names)
+
+
+def test_descriptions_of_one_everyday_thing_name_nothing():
+    sentences = {f"this {size} bird has a {part}.": 5 for size in ("small", "large") for part in "abcdefgh"}
+    assert find_names(sentences | {"the crown is red.": 5}, NOUNS, set()) == []
+
+
+def test_a_name_has_to_beat_its_parent_everyday_nouns_and_other_names():
+    axes = torch.eye(5)
+    vocabulary = Vocabulary(TermList({"bus": ["bus"]}), ["{}"], None, axes[3:4])
+    listed = [Name("terrier", "dog"), Name("Boston terrier", "dog")]
+    names = TaughtNames(listed, axes[:2], axes[2:3], torch.zeros(2), vocabulary)
+    photos = normalize(torch.tensor([[0, 3, 2, 0, 9.0], [3, 3, 2, 0, 9], [1, 0, 3, 0, 9], [1, 0, 0, 3, 9]]), dim=-1)
+    sure, tied, other_dog, bus = names.recognise(photos, 0.02)
+    assert sure[0].row == 1 and sure[0].chance > 0.95 and singled_out(sure)
+    assert sum(match.chance for match in tied) > 0.95 and not singled_out(tied)
+    assert other_dog == bus == []
+    assert singled_out(names.recognise(photos, 0.02, domain_only=True)[3])
+    assert names.terms.find("Two Boston terriers") == ["Boston terrier"]
+
+
+def test_a_sentence_is_supported_only_by_others_that_say_the_same():
+    details = ["in the snow", "on snow", "with snow", "wearing hats", "on skateboards"]
+    texts = [f"A {name} {detail}." for name in ("pug", "beagle") for detail in details]
+    vectors = torch.tensor([["pug" in text, "beagle" in text, "snow" in text, "hats" in text] for text in texts])
+    sentences = TaughtSentences(dict.fromkeys(texts, 1), vectors.float(), torch.zeros(10))
+
+    def supported(photo):
+        return sentences.support(texts[:5], sentences.retrieve(torch.tensor(photo), 0.02), TermList.from_lines(["pug"]))
+
+    assert "A pug in the snow." in supported([0.2, 0, 0.1, 0]) and "A pug wearing hats." not in supported(
+        [0.2, 0, 0.1, 0]
+    )
+    assert supported([0.2, 0, -0.1, 0]) == {}
+
+
+def test_a_taught_checkpoint_says_its_names_everywhere(teach, world, photos, tmp_path, cli):
+    taught = teach(PETS, domain_only=True, photos=world / "images")
+    assert "Boston terrier" in (page := taught.page.read_text()) and "<b>" not in page
+    status, output, _ = cli("caption", photos[0], photos[3], "--model", tmp_path / "taught", "--details")
+    dog, cat = map(json.loads, output.splitlines())
+    assert status == 0 and "Boston terrier" in dog["caption"] and "grass" in dog["caption"]
+    assert "Égyptien <b>" in cat["caption"] and cat["taught_names"][0]["parent"] == "cat"
+    assert dog["noun_confidence"]["Boston terrier"] == dog["taught_names"][0]["confidence"] >= dog["confidence"]
+
+    nes_hf.export(tmp_path / "exported", tmp_path / "taught")
+    model = nes_hf.load_model(tmp_path / "exported")
+    assert model.processor.batch_decode(model.generate(**model.processor(photos[0])), skip_special_tokens=True) == [
+        dog["caption"]
+    ]
+    assert "terrier" not in model.caption(photos[0], forbid="terrier")[0].caption
+
+
+def test_names_that_cannot_be_told_apart_give_their_parent_and_a_warning(teach, photos, tmp_path, caplog):
+    taught = teach("pug,hound,dog\nbeagle,hound,dog\nXK-77,part\n", domain_only=True)
+    assert taught.findings.alike == [("pug", "beagle")] and "XK-77" in taught.findings.unknown
+    assert "pug / beagle" in caplog.text and "third column" in caplog.text
+    (described,) = nes_hf.load_model(tmp_path / "taught").caption(photos[0])
+    assert "hound" in described.caption and {row["name"] for row in described.taught_names} >= {"pug", "beagle"}
+
+
+def test_another_list_is_added_and_an_edited_one_replaces(teach, tmp_path):
+    def known(*arguments, **options):
+        return {name.name for name in teach(*arguments, model=tmp_path / "taught", **options).names}
+
+    teach("pug\nbeagle\nboxer")
+    assert known("tabby", file="cats.txt") == {"pug", "beagle", "boxer", "tabby"}
+    assert known("collie") == {"collie", "tabby"}
+    assert known("tabby\nManx", file="cats-2.txt") == {"collie", "tabby", "Manx"}
+
+
+def test_teaching_replaces_nothing_that_it_did_not_write(teach, checkpoint, world, tmp_path):
+    shutil.copytree(checkpoint, tmp_path / "trained")
+    with pytest.raises(nes_hf.NesError, match="--overwrite"):
+        teach(PETS, "trained")
+    (tmp_path / "taught-matches.html").write_text("mine")
+    with pytest.raises(nes_hf.NesError, match=r"matches\.html"):
+        teach(PETS, photos=world / "images")
+    assert (tmp_path / "taught-matches.html").read_text() == "mine" and not (tmp_path / "taught").exists()
+
+
+def test_taught_sentences_are_used_in_their_domain_alone(model, checkpoint, photos, tmp_path, cli):
+    sentences = [f"{opening} bus near the beach." for opening in ("One", "The", "A", "This", "That")] + [f"{opening} horse on the street." for opening in ("One", "The", "A")]
+    (tmp_path / "sentences.txt").write_text("\n".join(sentences))
+    arguments = ["--captions", tmp_path / "sentences.txt", "--model", checkpoint, "--output", tmp_path / "taught"]
+    status, _, messages = cli("teach", *arguments)
+    assert status == 0 and "not calibrated" in messages
+    dog, bus = nes_hf.load_model(tmp_path / "taught").caption([photos[0], photos[11]])
+    assert bus.caption in sentences and dog.caption == model.caption(photos[0])[0].caption
+
+
+def test_training_a_general_model_keeps_its_datastore_and_teaches_it(teach, photos, tmp_path):
+    teach(PETS)
+    (tmp_path / "more.txt").write_text("\n".join(f"{opening} bus near the beach." for opening in ("One", "The", "A")))
+    flags = {"model": tmp_path / "taught", "captions": tmp_path / "more.txt", "max_steps": 2, "disable_tqdm": True}
+    general = nes_hf.load_model(nes_hf.train(**flags, output_dir=tmp_path / "general"))
+    assert len(general.datastore) == len(tiny.CAPTIONS) and len(general.parts.lessons.sentences.texts) == 3
+    dog, bus = general.caption([photos[0], photos[11]])
+    assert general.parts.lessons.trained_decoder and "bus" in bus.caption and "bus" not in dog.caption
+    narrow = nes_hf.load_model(nes_hf.train(**flags, output_dir=tmp_path / "narrow", domain_only=True))
+    assert len(narrow.datastore) == 3 and narrow.parts.lessons is None
+
+
+def test_a_model_says_once_that_its_calibration_no_longer_holds(model, checkpoint, photos, tmp_path, caplog):
+    model.config.confidence = {"object": [0] * 8, "other": [0] * 8, "caption": [0, 0], "familiar": [0, 0]}
+    (tmp_path / "few.txt").write_text("\n".join(tiny.CAPTIONS[:9]))
+    store = nes_hf.index(tmp_path / "few.txt", tmp_path / "store", checkpoint)
+    with caplog.at_level(logging.WARNING):
+        model.caption(photos[0])
+        assert "calibrated" not in caplog.text
+        model.use_datastore(store)
+        model.caption(photos[0]), model.caption(photos[1])
+    assert caplog.text.count("calibrated with another datastore") == 1
+
+
+def test_the_demos_names_last_for_one_request(model):
+    with knowing_names(NesCaptioner(model), PETS):
+        assert model.parts.lessons.names.names[0].name == "Boston terrier"
+    assert model.parts.lessons is None
