@@ -13,6 +13,8 @@ from .selection import agreement, colour_support, repeats_noun
 from .settings import SelectionSettings
 from .terms import TermList, words_of
 
+WORD_WORTH = 0.08  # of each word of a candidate, when a full caption is asked for
+
 
 @dataclass(frozen=True)
 class Chooser:
@@ -57,7 +59,8 @@ class Chooser:
             scores[text] -= settings.retrieved_penalty * (text in retrieved)
             scores[text] -= settings.repeat_penalty * repeats_noun(text, self.nouns)
             scores[text] += settings.colour_weight * colour_support(text, retrieved_words)
-        draft.candidates.sort(key=lambda text: -scores[text])
+            scores[text] += WORD_WORTH * len(text.split()) * (draft.length == "full")
+        draft.candidates.sort(key=lambda text: (text in draft.cut, -scores[text]))
 
     def describe_choice(self, draft: Draft, text: str, shown_captions: int) -> Description:
         """Return one candidate with its entities, its confidence and the nearest `shown_captions` captions."""
@@ -76,9 +79,7 @@ class Chooser:
             nouns, familiar = self._noun_chances(draft, evidence.noun_chance)(text), evidence.familiar_chance()
             description.confidence = round(familiar * calibrated(weights, "caption", clean_signals(nouns)), 3)
             description.noun_confidence = {noun: round(familiar * chance, 3) for noun, chance in nouns.items()}
+        description.truncated = text in draft.cut or None
         if draft.verdicts:
-            description.verified = [
-                {"noun": noun, "score": round(finding.score, 3), "boxes": finding.boxes}
-                for noun, finding in draft.verdicts.on(text).items()
-            ]
+            description.verified = draft.verdicts.report(text)
         return description

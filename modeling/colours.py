@@ -4,9 +4,10 @@ import io
 from functools import lru_cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageStat
 
 _PROFILE_MODES = {"RGB": "RGB", "CMYK": "CMYK", "GRAY": "L"}
+_NEARLY_WHITE = 235
 
 
 def _to_8_bits(image: Image.Image, white_is_zero: bool) -> Image.Image:
@@ -38,6 +39,12 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
+def _backdrop(photo: Image.Image, alpha: Image.Image) -> str:
+    """Black behind a white drawing, which would vanish on white."""
+    drawn = ImageStat.Stat(photo.convert("L"), alpha.point(lambda level: 255 * (level > 127)))
+    return "black" if 0 < drawn.count[0] < photo.width * photo.height and drawn.mean[0] > _NEARLY_WHITE else "white"
+
+
 def to_srgb(image: Image.Image) -> Image.Image:
     """Return a new RGB image, converted from the colour profile that the image carries, with transparency on white."""
     profile = image.info.get("icc_profile")
@@ -50,6 +57,7 @@ def to_srgb(image: Image.Image) -> Image.Image:
     opaque = image.convert("RGBA") if alpha and mode == "RGB" else image
     photo = transform.apply(opaque.convert(mode)) if transform else opaque.convert("RGB")
     if alpha:
+        backdrop = Image.new("RGBA", photo.size, _backdrop(photo, alpha))
         photo.putalpha(alpha)
-        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
+        photo = Image.alpha_composite(backdrop, photo).convert("RGB")
     return photo

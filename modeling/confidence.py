@@ -12,8 +12,8 @@ from .entities import Reading, Vocabulary
 from .objects import OBJECTS
 
 Signals = dict[str, float]
-# Logistic models ("object", "other", "caption", "familiar", perhaps "visible"), each a list of weights and a bias, and
-# under "signals" the name of each weight. Lists, because the code that an older checkpoint carries reads them by place.
+# Logistic models ("object", "other", "caption", "familiar", perhaps "visible" and "tag"), each a list of weights and a
+# bias, and under "signals" the name of each weight. Lists, because an older checkpoint's code reads them by place.
 Weights = dict[str, Any]
 
 LEAST_LOG_SHARE = -14.0

@@ -1,8 +1,8 @@
-"""Words that a caption must or must not hold. Both are judged on the text, however its tokens spell it."""
+"""Words that a caption must hold, lack or open with. All are judged on the text, however its tokens spell it."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import regex
@@ -32,9 +32,12 @@ class Constraints:
 
     required: tuple[str, ...] = ()
     forbidden: frozenset[str] = frozenset()  # every form
+    opening: str = ""
 
     @classmethod
-    def of(cls, require: Sequence[str] | str | None, forbid: Sequence[str] | str | None) -> "Constraints":
+    def of(
+        cls, require: Sequence[str] | str | None, forbid: Sequence[str] | str | None, prompt: str | None = None
+    ) -> "Constraints":
         """Return the constraints for a user's words, the forbidden ones in all their forms."""
         required, forbidden = ([given] if isinstance(given, str) else list(given or ()) for given in (require, forbid))
         if empty := [word for word in required + forbidden if not words_of(check_length(word))]:
@@ -42,14 +45,22 @@ class Constraints:
         forms = frozenset(form for word in forbidden for form in inflections(word))
         if both := [word for word in required if _holds(word, forms)]:
             raise NesError(f"{both[0]!r} is both required and forbidden.")
-        return cls(tuple(" ".join(word.split()) for word in required), forms)
+        if _holds(opening := " ".join(check_length(prompt or "").split()), forms):
+            raise NesError("The prompt has a forbidden word.")
+        return cls(tuple(" ".join(word.split()) for word in required), forms, opening)
 
     def __bool__(self) -> bool:
-        return bool(self.required or self.forbidden)
+        return bool(self.required or self.forbidden or self.opening)
 
     def missing(self, text: str) -> list[str]:
-        """Return the required words that a text lacks."""
-        return [word for word in self.required if not _holds(text, {" ".join(words_of(word))})]
+        """Return the required words that a text lacks, and the opening if it has another."""
+        absent = [word for word in self.required if not _holds(text, {" ".join(words_of(word))})]
+        return absent if _spelling(f" {text} ").startswith(_spelling(f" {self.opening} ")) else [*absent, self.opening]
+
+    def as_typed(self, text: str) -> str:
+        """Return a text that has the opening, with that in the user's own letter case."""
+        count = len(self.opening)
+        return self.opening + text[count:] if text[:count].lower() == self.opening.lower() else text
 
     def forbids(self, text: str) -> bool:
         """Return whether a text has a forbidden word."""
@@ -57,8 +68,8 @@ class Constraints:
 
     def also_forbidding(self, forms: frozenset[str]) -> "Constraints":
         """Return these constraints with more forms forbidden, required ones aside."""
-        spared = {form for form in forms for word in self.required if _holds(word, {form})}
-        return Constraints(self.required, self.forbidden | (forms - spared))
+        spared = {form for form in forms for word in (*self.required, self.opening) if _holds(word, {form})}
+        return replace(self, forbidden=self.forbidden | (forms - spared))
 
     @cached_property
     def endings(self) -> dict[str, list[str]]:
@@ -75,7 +86,10 @@ class Spellings:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
-        texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))], skip_special_tokens=True)
+        # After another token, since WordPiece and SentencePiece show a token's space only there.
+        first = self.encode("a")
+        pairs = tokenizer.batch_decode([[*first, token] for token in range(len(tokenizer))], skip_special_tokens=True)
+        texts = [text[1:] for text in pairs]
         self.tokens: dict[str, list[int]] = {}
         for token, text in enumerate(texts):
             self.tokens.setdefault(_spelling(text), []).append(token)
@@ -83,14 +97,22 @@ class Spellings:
         self.closing = [token for token, text in enumerate(texts) if not text or "." in text]
         self.partial = [token for token, text in enumerate(texts) if "\ufffd" in text]  # single bytes of a letter
 
+    def encode(self, text: str) -> list[int]:
+        """Return a text's own tokens."""
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
 
 class Constrained(LogitsProcessor):
-    """Applies each prompt's constraints to its beams."""
+    """Applies each prompt's constraints to its beams. `lead` is what the decoder writes before its first word."""
 
-    def __init__(self, constraints: Sequence[Constraints], spellings: Spellings, budget: int) -> None:
+    def __init__(self, constraints: Sequence[Constraints], spellings: Spellings, budget: int, lead: str = "") -> None:
         self.constraints, self.spellings, self.budget = constraints, spellings, budget
         self._always = {rule: self._completing(rule, "") for rule in set(constraints)}
-        self._tokens = {word: spellings.tokenizer.encode(f" {word}") for rule in constraints for word in rule.required}
+        self._tokens = {word: spellings.encode(f" {word}") for rule in constraints for word in rule.required}
+        openings = {rule.opening for rule in constraints if rule.opening}
+        self._openings = {text: spellings.encode(lead + text[0].upper() + text[1:]) for text in openings}
+        if any(len(tokens) >= budget for tokens in self._openings.values()):
+            raise NesError(f"The prompt takes all {budget} tokens. Raise max_new_tokens.")
         if any(sum(len(self._tokens[word]) for word in rule.required) > budget for rule in constraints):
             raise NesError(f"The required words need more than {budget} tokens. Raise max_new_tokens.")
 
@@ -111,7 +133,7 @@ class Constrained(LogitsProcessor):
     def _require(self, rule: Constraints, ids: list[int], text: str, scores: torch.Tensor) -> None:
         if any(ids[-len(self._tokens[word]) :] == self._tokens[word] for word in rule.required):
             scores[self.spellings.joining] = -torch.inf  # a required word stays a word of its own
-        missing = [self._tokens[word] for word in rule.missing(text)]
+        missing = [self._tokens[word] for word in rule.missing(text) if word in self._tokens]
         if not missing:
             return
         begun = [word[n] for word in missing for n in range(len(word) - 1, 0, -1) if ids[-n:] == word[:n]]
@@ -127,6 +149,11 @@ class Constrained(LogitsProcessor):
         scores, beams = scores.clone(), len(input_ids) // len(self.constraints)
         for row, ids in enumerate(input_ids.tolist()):
             rule, text = self.constraints[row // beams], self.spellings.tokenizer.decode(ids, skip_special_tokens=True)
+            if len(ids) < len(opening := self._openings.get(rule.opening, [])):
+                scores[row].fill_(-torch.inf)[opening[len(ids)]] = 0.0
+                continue
+            if ids and len(ids) == len(opening) and rule.opening[-1].isalnum():
+                scores[row, self.spellings.joining] = -torch.inf
             if rule.forbidden:
                 self._forbid(rule, text, scores[row])
             if rule.required:

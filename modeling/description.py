@@ -17,3 +17,5 @@ class Description:
     noun_confidence: dict[str, float] | None = None
     verified: list[dict[str, Any]] | None = None  # each noun that the detector judged, with its score and boxes
     taught_names: list[dict[str, Any]] | None = None  # a taught model's likeliest names, with parent and confidence
+    tags: list[str] | None = None  # nouns that the evidence supports, if they were asked for
+    truncated: bool | None = None  # True if the token limit cut the caption

@@ -121,6 +121,13 @@ class Verdicts:
         mentions = [mention for mention in self.terms.mentions(text) if mention.term in self.findings]
         return {text[start:end]: self.findings[term] for term, start, end in mentions}
 
+    def report(self, text: str) -> list[dict[str, Any]]:
+        """Return those findings as the rows of `verified`."""
+        return [
+            {"noun": noun, "score": round(finding.score, 3), "boxes": finding.boxes}
+            for noun, finding in self.on(text).items()
+        ]
+
     def denies(self, text: str) -> bool:
         """Return whether a text names something that the detector denies."""
         judged = (self.findings.keys() - self.spared) & set(self.terms.find(text))

@@ -20,6 +20,8 @@ class Draft:
     constraints: Constraints
     verdicts: Verdicts | None = None
     candidates: list[str] = field(default_factory=list)
+    cut: set[str] = field(default_factory=set)  # candidates that the token limit ended
+    length: str | None = None  # "short" or "full", if either was asked for
 
     def bars(self, text: str) -> bool:
         """Return whether the text names something forbidden or denied."""

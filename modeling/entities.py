@@ -28,6 +28,7 @@ class Reading:
     mapper_input: torch.Tensor | None = None  # in place of `features`, once the modality gap is closed
     regions: torch.Tensor | None = None  # (regions, width): unit vectors of the photo's parts
     fused_features: torch.Tensor | None = None  # (captions, width), where those are not the datastore's rows
+    is_blank: bool = False  # whether all its pixels are of one colour
 
 
 class Vocabulary:

@@ -21,6 +21,8 @@ from .detection import Verdicts
 from .drafts import Draft, revise_entities, write_until_enough
 from .entities import Reading, sort_entities
 from .errors import NesError
+from .finishing import Finisher, check_length_name
+from .image_kinds import are_blank
 from .modality_gap import match_moments, project_onto_captions
 from .onednn import onednn_matmul
 from .photos import PhotoSource, load_photo
@@ -32,8 +34,10 @@ from .selection import varied_prompts
 from .storage import check_version
 from .suppression import Suppression
 from .taught_captions import TaughtCaptions
+from .wording import shortened
 
 Words = Sequence[str] | str | None
+CONTROLS = ("photos", "verify", "require", "forbid", "prompt", "length")
 
 
 @dataclass
@@ -179,7 +183,10 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
     ) -> list[Reading]:
         """Embed photos and read them."""
         features, queries, regions = self.embed_with_regions(pixel_values, retrieval_pixel_values)
-        return self.read(features, queries, regions=regions)
+        readings = self.read(features, queries, regions=regions)
+        return [
+            replace(reading, is_blank=blank) for reading, blank in zip(readings, are_blank(pixel_values), strict=True)
+        ]
 
     def prompt_tokens(self, entities: Sequence[Sequence[str]]) -> list[list[int]]:
         """Return the tokens of the prompt for each list of entities."""
@@ -290,12 +297,14 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         verify: bool = False,
         require: Words = None,
         forbid: Words = None,
+        prompt: str | None = None,
+        length: str | None = None,
     ) -> list[Draft]:
         """Return a draft for each reading, with its entities revised by the constraints and by the detector."""
         if verify and not photos and readings:
             raise NesError("Verification needs the photos themselves: pass photos=, or use caption or the pipeline.")
-        constraints = Constraints.of(require, forbid)
-        drafts = [Draft(reading, constraints) for reading in readings]
+        constraints = Constraints.of(require, forbid, prompt)
+        drafts = [Draft(reading, constraints, length=check_length_name(length)) for reading in readings]
         for draft, photo in zip(drafts, photos if verify and photos else (), strict=False):
             draft.verdicts = Verdicts(
                 self.detector, load_photo(photo, self.min_side(True)), self.nouns, constraints.required
@@ -319,9 +328,11 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
                 jobs.append((draft, replace(draft.reading, kept=dict.fromkeys(prompt, 0.0), rejected=rejected)))
         ids = self.decode([reading for _, reading in jobs], [draft.constraints for draft, _ in jobs], **generation)
         texts = [" ".join(text.split()) for text in self.tokenizer.batch_decode(ids, skip_special_tokens=True)]
-        each = len(texts) // len(jobs)
+        each, ended = len(texts) // len(jobs), (ids == self.tokenizer.eos_token_id).any(1).tolist()
         for number, (draft, _) in enumerate(jobs):
-            draft.add(texts[number * each : (number + 1) * each])
+            rows = range(number * each, (number + 1) * each)
+            draft.add([texts[row] for row in rows])
+            draft.cut |= {texts[row] for row in rows if not (ended[row] or texts[row].endswith((".", "!", "?")))}
 
     def _chooses(self, generation: dict[str, Any]) -> bool:
         return self.config.caption_from == "candidates" and not self.generation_settings(generation)[0].do_sample
@@ -341,18 +352,28 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         write_until_enough(drafts, wanted, lambda short: self._decode_prompts(short, generation))
         return drafts
 
-    def choose(self, drafts: list[Draft], generation: dict[str, Any]) -> list[list[Description]]:
+    def choose(self, drafts: list[Draft], generation: dict[str, Any], tags: int = 0) -> list[list[Description]]:
         """Weigh the evidence, and return each draft's best `num_return_sequences` candidates with their confidence."""
         chooser, count = self.chooser, self.generation_settings(generation)[0].num_return_sequences or 1
         for draft in drafts if self._chooses(generation) else ():
             chooser.rank(draft, self.rarity)
+        for draft in (draft for draft in drafts if draft.length == "short"):
+            short = {text: shortened(text, self.nouns) for text in draft.candidates}
+            draft.candidates = [
+                text if draft.constraints.missing(short[text]) else short[text] for text in draft.candidates
+            ]
         shown = self.config.retrieved_captions
         self.warn_of_calibration()
         if self.parts.lessons and drafts:
             beams = max(self.generation_settings(generation)[0].num_beams or 1, count)
             write = partial(self._decode_prompts, generation=generation | {"num_return_sequences": beams})
-            return TaughtCaptions(self.parts.lessons, chooser, write, shown).describe(drafts, count)
-        return [[chooser.describe_choice(draft, text, shown) for text in draft.candidates[:count]] for draft in drafts]
+            described = TaughtCaptions(self.parts.lessons, chooser, write, shown).describe(drafts, count)
+        else:
+            described = [
+                [chooser.describe_choice(draft, text, shown) for text in draft.candidates[:count]] for draft in drafts
+            ]
+        finish = Finisher(chooser, self.parts.image_kinds, tags).finish
+        return [[finish(draft, one) for one in best] for draft, best in zip(drafts, described, strict=True)]
 
     @torch.no_grad()
     def describe(
@@ -362,12 +383,16 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         verify: bool = False,
         require: Words = None,
         forbid: Words = None,
+        *,
+        prompt: str | None = None,
+        length: str | None = None,
+        tags: int = 0,
         **generation: Any,
     ) -> list[list[Description]]:
         """Return `num_return_sequences` descriptions for each reading. Only `verify` needs the photos."""
-        drafts = self.start_drafts(readings, photos, verify, require, forbid)
+        drafts = self.start_drafts(readings, photos, verify, require, forbid, prompt, length)
         drafts = self.write_candidates(drafts, generation)
-        return self.choose(drafts, generation)
+        return self.choose(drafts, generation, tags)
 
     # What users call.
 
@@ -376,19 +401,35 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         self, pixel_values: torch.Tensor, retrieval_pixel_values: torch.Tensor | None = None, **options: Any
     ) -> torch.Tensor | ModelOutput:
         """Return the captions' token ids. It takes the usual generation arguments, and those of `describe`."""
-        control = {name: options.pop(name) for name in ("photos", "verify", "require", "forbid") if name in options}
+        if "input_ids" in options:
+            return self._continue_texts(pixel_values, retrieval_pixel_values, **options)
+        control = {name: options.pop(name) for name in CONTROLS if name in options}
         plain = self.config.caption_from == "decoder" and not self.parts.lessons
         plain = plain or options.get("return_dict_in_generate") or "streamer" in options
-        features, queries, regions = self.embed_with_regions(pixel_values, retrieval_pixel_values)
-        readings = self.retrieve(features, queries, regions=regions)
-        readings = self.sort_entities(readings)
-        readings = self.close_gap(readings)
+        readings = self.read_pixels(pixel_values, retrieval_pixel_values)  # embed, retrieve, sort entities
         if plain and not control:
             return self.decode(readings, **options)  # map to a prefix, suppress, GPT-2
         drafts = self.start_drafts(readings, **control)
         drafts = self.write_candidates(drafts, options)
         captions = [description.caption for best in self.choose(drafts, options) for description in best]
         return pad_tokens(self.processor.encode(captions), self.tokenizer.eos_token_id)[0].to(self.device)
+
+    def _continue_texts(
+        self,
+        pixel_values: torch.Tensor,
+        retrieval_pixel_values: torch.Tensor | None,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        labels: torch.Tensor | None = None,
+        **options: Any,
+    ) -> torch.Tensor:
+        """`generate` for the processor's text as opening words, which is how the stock pipeline calls it."""
+        texts, rows = self.tokenizer.batch_decode(input_ids, skip_special_tokens=True), []
+        options.pop("return_dict_in_generate", None)
+        for row, text in enumerate(texts * len(pixel_values) if len(texts) == 1 else texts):
+            other = None if retrieval_pixel_values is None else retrieval_pixel_values[row : row + 1]
+            rows += self.generate(pixel_values[row : row + 1], other, **options | {"prompt": text}).tolist()
+        return pad_tokens(rows, self.tokenizer.eos_token_id)[0].to(self.device)
 
     def describe_photos(self, photos: Sequence[PhotoSource], **options: Any) -> list[list[Description]]:
         """Load, embed and describe photos."""

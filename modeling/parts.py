@@ -17,6 +17,7 @@ from .encoders import Encoder
 from .entities import Vocabulary
 from .errors import NesError, loading
 from .hub_names import Hub
+from .image_kinds import KINDS_FILE, ImageKinds
 from .lessons import FOLDER, RECORD, TENSORS, Lessons
 from .migration import ALIGNED_STARTER, EmbedCorpus, embed_again, embed_corpus, is_of_aligned_starter
 from .ownership import ATTRIBUTES, NO_CONVERSION
@@ -27,7 +28,8 @@ from .term_vectors import load_vocabulary, save_vocabulary
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 REMOTE_CODE = {
-    "auto_map": {"AutoConfig": "configuration_nes.NesConfig", "AutoModel": "modeling_nes.NesModel"},
+    "auto_map": {"AutoConfig": "configuration_nes.NesConfig"}
+    | dict.fromkeys(("AutoModel", "AutoModelForImageTextToText"), "modeling_nes.NesModel"),
     "custom_pipelines": {"image-to-text": {"impl": "pipeline_nes.NesPipeline", "pt": ["AutoModel"]}},
 }
 
@@ -72,7 +74,7 @@ def checkpoint_file_names() -> list[str]:
     names = "config generation_config history manifest processor_config terms tokenizer tokenizer_config"
     names += " datastore/manifest datastore/terms encoder/aligned encoder/fitted encoder/open_clip_config"
     others = ["model.safetensors", "terms.safetensors", "datastore/captions.jsonl", "datastore/index.faiss"]
-    others += ["datastore/hubness.safetensors", f"{FOLDER}/{RECORD}", f"{FOLDER}/{TENSORS}"]
+    others += ["datastore/hubness.safetensors", KINDS_FILE, f"{FOLDER}/{RECORD}", f"{FOLDER}/{TENSORS}"]
     return [*(f"{name}.json" for name in names.split()), *others, *(path.name for path in _source_files())]
 
 
@@ -111,6 +113,7 @@ class Parts:
     card: str | None = None
     history: dict[str, Any] = field(default_factory=dict)  # how it was trained and what it scored, for its card
     lessons: Lessons | None = None
+    image_kinds: ImageKinds | None = None
 
     def __post_init__(self) -> None:
         self.tokenizer.pad_token = self.tokenizer.eos_token  # pipelines refuse to batch without one
@@ -160,7 +163,9 @@ class Parts:
             ):
                 raise NesError(f"{folder / 'tokenizer.json'} is damaged, or is another model's. Copy it again.")
             parts.use_datastore(datastore)
-            if f"{FOLDER}/{RECORD}" in read_json(folder / MANIFEST)["files"]:
+            if KINDS_FILE in (files := read_json(folder / MANIFEST)["files"]):
+                parts.image_kinds = ImageKinds.load(folder)
+            if f"{FOLDER}/{RECORD}" in files:
                 parts.lessons = Lessons.load(folder / FOLDER, vocabulary)
             parts.card, parts.history = (
                 read_card(folder),
@@ -178,6 +183,8 @@ class Parts:
         write_json(folder / "history.json", self.history)
         if self.lessons:
             self.lessons.save(folder / FOLDER)
+        if self.image_kinds:
+            self.image_kinds.save(folder)
         if self.card:
             (folder / "README.md").write_text(self.card, "utf-8", "surrogateescape")
         for source in _source_files():

@@ -20,11 +20,17 @@ from .errors import NesError, loading, require
 
 MAX_PIXELS = 500_000_000  # the largest multi-shot cameras write 400 million
 HEIC_ENDINGS = (".heic", ".heif", ".hif")
+RAW_ENDINGS = (
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl", ".pef"),
+    *(".srw", ".x3f", ".3fr", ".iiq", ".raw"),
+)
+EXTRA_READERS = dict.fromkeys(RAW_ENDINGS, "rawpy") | {".jxl": "imagecodecs"}  # of the extra `raw`
 PHOTO_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif")
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF")
 _LARGEST_PROFILE = 64 << 20  # bytes; Pillow refuses a PNG whose colour profile is over 1 MB
 _END_OF_JPEG = b"\xff\xd9"
 _TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation
+_RAW_TURNS = {3: _TURNS[3], 5: _TURNS[8], 6: _TURNS[6]}  # by LibRaw's flip
 _pillow_limit = threading.RLock()
 
 PhotoSource = str | os.PathLike | bytes | Image.Image
@@ -98,19 +104,59 @@ def _decode(source: bytes | Path, name: str, min_side: int | None) -> Image.Imag
     return _without_end_marker(content, name, min_side)
 
 
+def _from_array(values: Any) -> Image.Image:
+    """A NumPy array or a tensor, with its channels first or last, of bytes or of floats from 0 to 1."""
+    if hasattr(values, "detach"):
+        values = (values.float() if values.is_floating_point() else values).detach().cpu().numpy()
+    if values.ndim == 3 and values.shape[0] in (1, 3, 4) and values.shape[2] not in (1, 3, 4):
+        values = values.transpose(1, 2, 0)
+    if values.ndim not in (2, 3) or values.shape[2:] > (4,) or not values.size:
+        raise NesError(
+            f"An array of shape {values.shape} is no photo: it needs a height, a width and up to 4 channels."
+        )
+    white = 65535 if values.dtype == np.uint16 else 1 if values.dtype.kind in "fb" and values.max() <= 1 else 255
+    if not 0 <= values.min() <= values.max() <= white:
+        raise NesError("A photo's values lie from 0 to 1, or from 0 to 255. Give it as it was before normalising.")
+    levels = values if values.dtype == np.uint8 else (values * (255 / white)).round().astype(np.uint8)
+    return Image.fromarray(levels[..., 0] if levels.shape[2:] == (1,) else levels)
+
+
+def _decode_raw(path: Path, min_side: int | None) -> Image.Image:
+    """The camera's own preview or, if the file has none, the sensor's data at half size."""
+    rawpy = require("rawpy", "raw")
+    with path.open("rb") as file, rawpy.imread(file) as raw:
+        try:
+            preview = raw.extract_thumb()
+        except (rawpy.LibRawNoThumbnailError, rawpy.LibRawUnsupportedThumbnailError):
+            return _upright(Image.fromarray(raw.postprocess(half_size=True, use_camera_wb=True)), 2)
+        is_jpeg = preview.format == rawpy.ThumbFormat.JPEG
+        photo = _decode(preview.data, str(path), min_side) if is_jpeg else _upright(Image.fromarray(preview.data), 1)
+        turn = _RAW_TURNS.get(raw.sizes.flip) if photo.info["stored_orientation"] == 1 else None
+        return photo if turn is None else photo.transpose(turn)
+
+
 def load_photo(source: PhotoSource, min_side: int | None = None) -> Image.Image:
-    """Return an upright sRGB photo from a path, a file's bytes or a PIL image.
+    """Return an upright sRGB photo from a path, a file's bytes, a PIL image, a NumPy array or a tensor.
 
     With `min_side`, a large JPEG is decoded at reduced size, and `info["reduced_by"]` says by what factor.
     """
     if isinstance(source, Image.Image):
         return _upright(source, source.info.get("reduced_by", 1))
+    if hasattr(source, "ndim"):
+        return _upright(_from_array(source), 1)
+    if isinstance(source, dict) and (stored := source.get("bytes") or source.get("path")):  # as `datasets` holds it
+        return load_photo(stored, min_side)
     if not isinstance(source, str | os.PathLike | bytes):
-        raise NesError(f"A photo is a path, bytes or a PIL image, not {type(source).__name__}.")
+        raise NesError(f"A photo is a path, bytes, a PIL image or an array, not {type(source).__name__}.")
     name = "the photo" if isinstance(source, bytes) else os.fspath(source)
     if name.lower().endswith(HEIC_ENDINGS):
         require("pillow_heif", "heic")
     with loading(name):
+        if name.lower().endswith(RAW_ENDINGS):
+            return _decode_raw(Path(name), min_side)
+        if name.lower().endswith(".jxl"):
+            frames = require("imagecodecs", "raw").jpegxl_decode(Path(name).read_bytes(), index=0)
+            return _upright(_from_array(frames.clip(0, 1) if frames.dtype.kind == "f" else frames), 1)
         return _decode(source if isinstance(source, bytes) else Path(source), name, min_side)
 
 

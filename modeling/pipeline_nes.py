@@ -1,5 +1,6 @@
 """`pipeline("image-to-text", model=..., trust_remote_code=True)`."""
 
+import base64
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,8 +11,10 @@ from transformers import Pipeline
 from transformers.image_utils import load_image
 
 from .description import Description
-from .errors import NesError
+from .errors import NesError, loading
 from .photos import PhotoSource, load_photo
+
+ALWAYS_SHOWN = ("verified", "tags", "truncated")
 
 
 class _Describer(Protocol):
@@ -24,7 +27,7 @@ class _Describer(Protocol):
 
 
 class NesPipeline(Pipeline):
-    """Captions photos, with `return_details`, `verify`, `require`, `forbid` and any generation argument."""
+    """Captions photos, with `return_details`, the options of `NesModel.describe` and any generation argument."""
 
     model: _Describer
 
@@ -37,8 +40,11 @@ class NesPipeline(Pipeline):
         inputs = images if inputs is None else inputs
         if inputs is None:
             raise NesError("Give the pipeline a photo, or a list of them.")
-        if isinstance(inputs, list | tuple):
-            return super().__call__(list(inputs), **kwargs) if inputs else []
+        is_column = isinstance(inputs, Sequence) and not isinstance(inputs, str | bytes)
+        if isinstance(inputs, list | tuple) or getattr(inputs, "ndim", 0) == 4:
+            return super().__call__(list(inputs), **kwargs) if len(inputs) else []
+        if is_column:  # of a dataset, whose photos are decoded only as they are reached
+            return list(super().__call__((photo for photo in inputs), **kwargs))
         return super().__call__(inputs, **kwargs)
 
     def _sanitize_parameters(
@@ -50,7 +56,10 @@ class NesPipeline(Pipeline):
         return reading, options | (generate_kwargs or {}), details
 
     def preprocess(self, image: PhotoSource, verify: bool = False, timeout: float | None = None) -> dict[str, Any]:
-        """Load one photo, which may be at a web address."""
+        """Load one photo, which may be at a web address or in a data URI."""
+        if isinstance(image, str) and image.startswith("data:image/"):
+            with loading("the data URI"):
+                image = base64.b64decode(image.partition(";base64,")[2])
         if isinstance(image, str) and image.startswith(("http://", "https://")):
             image = load_image(image, timeout=timeout)
         return {"photo": load_photo(image, self.model.min_side(verify))}
@@ -66,7 +75,7 @@ class NesPipeline(Pipeline):
         for description in outputs["descriptions"]:
             details = {name: value for name, value in asdict(description).items() if value is not None}
             text = details.pop("caption")
-            shown = details if return_details else {name: details[name] for name in ["verified"] if name in details}
+            shown = details if return_details else {name: details[name] for name in ALWAYS_SHOWN if name in details}
             results.append({"generated_text": text, **shown})
         return results
 

@@ -48,8 +48,13 @@ class NesProcessor(ProcessorMixin):
         if text is not None:
             rows = [torch.tensor(row) for row in self.encode([text] if isinstance(text, str) else text)]
             labels = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100)
-            inputs |= {"input_ids": labels.clamp(min=0), "attention_mask": (labels >= 0).long(), "labels": labels}
+            inputs |= {"input_ids": labels.where(labels >= 0, self.tokenizer.eos_token_id), "labels": labels}
+            inputs["attention_mask"] = (labels >= 0).long()
         return BatchFeature(inputs, tensor_type=return_tensors)
+
+    def post_process_image_text_to_text(self, generated_outputs: Any, **kwargs: Any) -> list[str]:
+        """Return the texts of generated ids, for the stock `image-text-to-text` pipeline."""
+        return self.tokenizer.batch_decode(generated_outputs, **{"skip_special_tokens": True} | kwargs)
 
     def encode(self, captions: Sequence[str]) -> list[list[int]]:
         """Return each caption's tokens, with the end of text."""

@@ -1,6 +1,8 @@
-"""English words that carry no content, and putting a name into a sentence in place of a noun."""
+"""English wording: words without content, sentences, and putting a name in place of a noun."""
 
 import re
+
+from .terms import TermList
 
 FUNCTION_WORDS = frozenset(
     """a an the this that these those some any each every all both another other several many much few lots no its it
@@ -10,6 +12,28 @@ FUNCTION_WORDS = frozenset(
     also too not so can one two three four five six seven eight nine ten s""".split()  # noqa: SIM905
 )
 _ARTICLE = re.compile(r"\b(an?) $", re.IGNORECASE)
+_SENTENCE = re.compile(r"\S.*?(?:(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St))[.!?]+[\"')]*(?=\s|$)|$)", re.DOTALL)
+_NEXT_PHRASE = re.compile(r",| (?:in|on|at|with|and|near|next|while|by|under|behind|beside|that|down|\w+ing) ")
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    """Return where each sentence of a text starts and ends."""
+    return [found.span() for found in _SENTENCE.finditer(text)]
+
+
+def whole_sentences(text: str) -> str:
+    """Return a text without a last sentence that has no end, which leaves nothing if it has no other."""
+    ends = [end for _, end in sentence_spans(text) if text[:end].rstrip("\"')").endswith((".", "!", "?"))]
+    return text[: max(ends, default=0)]
+
+
+def shortened(text: str, nouns: TermList) -> str:
+    """Return a caption's first sentence, up to the first phrase that ends after its second noun."""
+    first = text[: next((end for _, end in sentence_spans(text)), 0)]
+    mentions = nouns.mentions(first)
+    starts = {mention.start for mention in mentions}
+    ends = [mention.end for mention in mentions if mention.end + 1 not in starts]
+    return next((first[:end] + "." for end in ends[1:] if _NEXT_PHRASE.match(first, end)), first)
 
 
 def is_plural(name: str) -> bool:
@@ -44,3 +68,9 @@ def with_name(text: str, start: int, end: int, name: str, plural: bool = False) 
     if not before and name.split()[0].islower():
         name = name[0].upper() + name[1:]
     return before + name + text[end:]
+
+
+def also_there(names: list[str]) -> str:
+    """Return a sentence that says that these things are in the photo too."""
+    *others, last = (f"{article_for(name)} {name}" for name in names)
+    return f"There {'are' if is_plural(names[0]) else 'is'} also {', '.join(others)}{' and ' * bool(others)}{last}."

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -67,6 +68,15 @@ def checkpoint(world, flags):
             "key_entities": 1,
         }
     )
+
+
+@pytest.fixture(scope="session")
+def calibrated(world, checkpoint):
+    """The tiny model, with confidence."""
+    folder = shutil.copytree(checkpoint, world / "calibrated")
+    files = {"references": "captions.json", "instances": "instances.json", "images": "images"}
+    assert not main(["calibrate", f"--model={folder}", *(f"--{flag}={world / name}" for flag, name in files.items())])
+    return folder
 
 
 @pytest.fixture

@@ -219,9 +219,17 @@ def test_transformers_captioners(cli, world, photos, tmp_path, kind, rank):
     )
     assert (
         json.loads(
-            cli("evaluate", "--model", trained, "--references", world / "captions.json", "--images", world / "images")[
-                1
-            ]
+            cli(
+                "evaluate",
+                "--model",
+                trained,
+                "--checker",
+                "none",
+                "--references",
+                world / "captions.json",
+                "--images",
+                world / "images",
+            )[1]
         )["images"]
         == 36
     )

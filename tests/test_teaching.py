@@ -179,7 +179,9 @@ def test_teaching_replaces_nothing_that_it_did_not_write(teach, checkpoint, worl
 
 
 def test_taught_sentences_are_used_in_their_domain_alone(model, checkpoint, photos, tmp_path, cli):
-    sentences = [f"{opening} bus near the beach." for opening in ("One", "The", "A", "This", "That")] + [f"{opening} horse on the street." for opening in ("One", "The", "A")]
+    sentences = [f"{opening} bus near the beach." for opening in ("One", "The", "A", "This", "That")] + [
+        f"{opening} horse on the street." for opening in ("One", "The", "A")
+    ]
     (tmp_path / "sentences.txt").write_text("\n".join(sentences))
     arguments = ["--captions", tmp_path / "sentences.txt", "--model", checkpoint, "--output", tmp_path / "taught"]
     status, _, messages = cli("teach", *arguments)

@@ -214,3 +214,36 @@ def write_owl(folder):
     )
     pixels = tf.OwlViTImageProcessor(size={"height": 16, "width": 16})
     return save(folder, tf.OwlViTForObjectDetection(config), tf.OwlViTProcessor(pixels, tokenizer))
+
+
+def write_git(folder):
+    torch.manual_seed(0)
+    words, vision = bert_tokenizer(), {"image_size": 16, "patch_size": 8, **SMALL}
+    config = tf.GitConfig(vision_config=vision, vocab_size=len(words), bos_token_id=2, eos_token_id=3, **SMALL)
+    pixels = tf.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size={"height": 16, "width": 16})
+    return save(folder, tf.GitForCausalLM(config), tf.GitProcessor(pixels, words))
+
+
+def write_chat_captioner(folder):
+    """A random model of SmolVLM's architecture."""
+    torch.manual_seed(0)
+    tokenizer = gpt2_tokenizer()
+    tokenizer.pad_token = tokenizer.eos_token
+    template = (
+        "{% for part in messages[0]['content'] %}{{ '<image>' if part['type'] == 'image' else part['text'] }}"
+        "{% endfor %}:"
+    )
+    pixels = tf.Idefics3ImageProcessor(size={"longest_edge": 32}, max_image_size={"longest_edge": 16})
+    processor = tf.Idefics3Processor(pixels, tokenizer, image_seq_len=4, chat_template=template)
+    ends = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), tokenizer.eos_token_id)
+    text = {"model_type": "llama", "vocab_size": len(tokenizer), "initializer_range": 0.3, **ends, **SMALL}
+    config = tf.Idefics3Config(
+        vision_config={"image_size": 16, "patch_size": 4, **SMALL},
+        text_config=text,
+        scale_factor=2,
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=tokenizer.eos_token_id,
+    )
+    model = tf.Idefics3ForConditionalGeneration(config)
+    model.generation_config.update(**ends, suppress_tokens=[config.image_token_id])
+    return save(folder, model, processor)

@@ -17,6 +17,7 @@ _HOMES = {
     "align": "preparation.alignment",
     "build_counterfactuals": "counterfactual.building",
     "caption_photos": "captioning.run",
+    "check_captions": "captioning.checks",
     "evaluate_predictions": "evaluation.evaluating",
     "explain": "counterfactual.attribution",
     "export": "hub.publishing",

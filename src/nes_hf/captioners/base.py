@@ -17,6 +17,7 @@ from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.terms import TermList
 
 Encoding = TypeVar("Encoding")  # a photo, after all that a captioner's frozen parts do with it
+OPTIONS = ("verify", "require", "forbid", "prompt", "length", "tags")  # of `describe`, beside those of generation
 
 
 class Prepared(NamedTuple):
@@ -89,8 +90,8 @@ class Captioner(torch.nn.Module, ABC, Generic[Encoding]):
         self, encodings: Sequence[Encoding], photos: Sequence[PhotoSource] | None = None, **options: Any
     ) -> list[list[Description]]:
         """Return `num_return_sequences` descriptions of each photo, best first."""
-        if asked := [name for name in ("verify", "require", "forbid") if options.pop(name, None)]:
-            raise NesError(f"--{asked[0]} needs an NES model.")
+        if asked := [name for name in OPTIONS if options.pop(name, None)]:
+            raise NesError(f"--{asked[0]} needs an NES model or a transformers captioner.")
         return [list(map(Description, texts)) for texts in self.captions(encodings, **options)]
 
     def describe_prepared(self, prepared: Sequence[Prepared], **options: Any) -> list[Description]:

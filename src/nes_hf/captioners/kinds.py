@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedConfig
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from nes_hf.captioners.base import Captioner
+from nes_hf.captioners.image_text_to_text import ImageTextToText, adapter_base
 from nes_hf.captioners.nes import NesCaptioner
-from nes_hf.captioners.transformers_captioners import Blip, Blip2, EncoderDecoder
+from nes_hf.captioners.transformers_captioners import Blip, Blip2, EncoderDecoder, Git
 from nes_hf.hub.loading import STARTER, locate
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.hub_names import split_revision
@@ -17,6 +19,7 @@ CAPTIONERS: dict[str, type[Captioner]] = {
     "nes": NesCaptioner,
     "blip": Blip,
     "blip-2": Blip2,
+    "git": Git,
     "vision-encoder-decoder": EncoderDecoder,
 }
 
@@ -24,11 +27,16 @@ CAPTIONERS: dict[str, type[Captioner]] = {
 def load_captioner(
     name: str | Path = STARTER, held_out_heads: str | Path | None = None, peft_rank: int = 0, **options: Any
 ) -> Captioner:
-    """Return the captioner of whatever kind a folder or Hub id holds. `options` are those of `load_model`."""
+    """Return the captioner of whatever kind a folder or Hub id holds.
+
+    `options` are those of `load_model` and, for transformers' captioners, `instruction` and `checker`.
+    """
     hub = {key: value for key, value in options.items() if key in (*HUB_OPTIONS, "revision", "subfolder")}
     repository, hub = split_revision(locate(name), hub)
     with loading(f"the model {name}"):
-        kind = PreTrainedConfig.get_config_dict(repository, **hub)[0].get("model_type", "nes")
-    if kind not in CAPTIONERS:
-        raise NesError(f"{name} is no captioner that nes-hf knows. Those are: {', '.join(CAPTIONERS)}.")
-    return CAPTIONERS[kind].load(name, held_out_heads, peft_rank, **options)
+        kind = PreTrainedConfig.get_config_dict(repository, **hub)[0].get("model_type")
+        is_adapter = kind is None and adapter_base(repository, hub)
+    generic = ImageTextToText if is_adapter or kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES else None
+    if (chosen := generic if is_adapter else CAPTIONERS.get(kind or "nes", generic)) is None:
+        raise NesError(f"{name} is no captioner: it is neither an NES model nor an AutoModelForImageTextToText.")
+    return chosen.load(name, held_out_heads, peft_rank, **options)

@@ -38,6 +38,10 @@ class NesCaptioner(Captioner[Reading]):
         """Return a checkpoint, loaded with the options of `load_model`."""
         if peft_rank:
             raise NesError("peft_rank is for transformers' captioners. An NES model's adapter is its lora_rank.")
+        if options.pop("instruction", None):
+            raise NesError("An NES model takes no instruction. --prompt gives it opening words.")
+        if options.pop("checker", None):
+            raise NesError("An NES model checks its own captions, so it takes no --checker.")
         datastore = options.pop("datastore", None)
         model = load_model(name, **options)
         if datastore is not None:

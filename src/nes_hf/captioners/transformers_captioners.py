@@ -1,17 +1,22 @@
-"""BLIP, BLIP-2 and VisionEncoderDecoder behind the captioner interface."""
+"""BLIP, BLIP-2, GIT and VisionEncoderDecoder behind the captioner interface."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from nes_hf.captioners.base import Captioner
+from nes_hf.captioners.base import Captioner, Encoding
+from nes_hf.captioners.checked import AfterPrompt, CheckedCaptioner, Written
+from nes_hf.hub.loading import STARTER
+from nes_hf.modeling.constraints import Constrained, Constraints
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.errors import NesError, loading, require
 from nes_hf.modeling.hub_names import split_revision
 from nes_hf.modeling.photos import PhotoSource, load_photo
+from nes_hf.modeling.settings import DetectorSettings
 from nes_hf.preparation.cache import photo_file
 
 
@@ -19,10 +24,67 @@ def _first(token: int | list[int]) -> int:
     return token[0] if isinstance(token, list) else token
 
 
-class TransformersCaptioner(Captioner[PhotoSource]):
+def checker_options(name: object, held_out_heads: object, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the name and the loading options of a model's checker, and refuse options that only NES takes."""
+    settings = options.get("settings") or {}
+    given = {"--datastore": options.get("datastore"), "--held-out-heads": held_out_heads}
+    given |= {f"setting {setting}": setting not in DetectorSettings.__annotations__ for setting in settings}
+    if refused := [flag for flag, value in given.items() if value]:
+        raise NesError(f"{name} is no NES model, so it takes no {refused[0]}.")
+    hardware = {key: options[key] for key in ("device", "precision") if key in options}
+    return options.get("checker", STARTER), hardware | {"settings": settings}
+
+
+class Generating(CheckedCaptioner[Encoding]):
+    """A transformers model, with what all of them share in generating."""
+
+    lead = ""  # what it writes before its first word
+    towers = ("vision_model", "vision_tower", "visual", "image_encoder", "encoder")
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Have the vision tower give its last output again when it gets the same pixels."""
+        modules = dict(self.model.named_modules())
+        paths = (path for name in self.towers for path in modules if path.rpartition(".")[2] == name)
+        if not self.redoes_whole_batch or (tower := modules.get(next(paths, "."))) is None:
+            yield
+            return
+        run, last = tower.forward, []
+
+        def forward(*arguments: Any, **named: Any) -> Any:
+            pixels = next(value for value in (*arguments, *named.values()) if torch.is_tensor(value))
+            if not (last and torch.equal(last[0], pixels)):
+                last[:] = pixels, run(*arguments, **named)
+            return type(last[1])(**last[1]) if isinstance(last[1], dict) else last[1]  # beams change it in place
+
+        tower.forward = forward
+        try:
+            yield
+        finally:
+            del tower.forward
+
+    @torch.no_grad()
+    def generate(
+        self, inputs: dict[str, Any], photos: int, constraints: Sequence[Constraints], generation: dict[str, Any]
+    ) -> list[list[Written]]:
+        """Return the new texts for the inputs of so many photos."""
+        limit = generation["max_new_tokens"]
+        rules = AfterPrompt(Constrained(constraints, self.spellings, limit, self.lead) if any(constraints) else None)
+        processors = transformers.LogitsProcessorList([*generation.get("logits_processor", []), rules])
+        rows = self.model.generate(**inputs, **generation | {"logits_processor": processors})[:, rules.start :].tolist()
+        ends = {self.end_token, *self.tokenizer.all_special_ids}
+        texts = (" ".join(text.split()) for text in self.tokenizer.batch_decode(rows, skip_special_tokens=True))
+        written = [
+            Written(text, len(row) >= limit and row[-1] not in ends) for text, row in zip(texts, rows, strict=True)
+        ]
+        each = len(written) // photos
+        return [written[start : start + each] for start in range(0, len(written), each)]
+
+
+class TransformersCaptioner(Generating[PhotoSource]):
     """A transformers model that reads pixel values, in float32 and with an optional LoRA adapter."""
 
-    model_class: type[transformers.PreTrainedModel]
+    architecture: str  # a class of transformers, which is imported only when it is used
     language_model: str  # the submodule that a LoRA adapter goes into
     frozen: tuple[str, ...] = ()
 
@@ -44,9 +106,17 @@ class TransformersCaptioner(Captioner[PhotoSource]):
     @classmethod
     def load(cls, name: str | Path, held_out_heads: str | Path | None, peft_rank: int, **options: Any) -> Captioner:
         """Return the model in float32, with a LoRA adapter of `peft_rank` if that is above 0."""
-        if options.get("settings") or options.get("datastore") or held_out_heads:
-            raise NesError(f"{name} is no NES model, so it takes no NES settings, datastore or held-out heads.")
-        return cls(*split_revision(str(name), {}), options.get("device", "auto"), peft_rank)
+        checking = checker_options(name, held_out_heads, options)
+        if options.get("instruction"):
+            raise NesError(f"{name} takes no instruction. --prompt gives it opening words.")
+        captioner = cls(*split_revision(str(name), {}), options.get("device", "auto"), peft_rank)
+        captioner.checker_name, captioner.checker_options = checking
+        return captioner
+
+    @property
+    def model_class(self) -> Any:
+        """The class that loads the model."""
+        return getattr(transformers, self.architecture)
 
     def _special_tokens(self) -> tuple[int, int]:
         text = self.model.config.text_config
@@ -63,18 +133,23 @@ class TransformersCaptioner(Captioner[PhotoSource]):
     def _shifted(self, ids: torch.Tensor) -> torch.Tensor:
         return torch.cat([torch.full_like(ids[:, :1], self.start_token), ids[:, :-1]], 1)
 
-    @torch.no_grad()
-    def captions(self, encodings: Sequence[PhotoSource], **generation: Any) -> list[list[str]]:
-        """Generate captions, by default with See or Guess's five beams and 20 tokens."""
-        usual = {"num_beams": 1 if generation.get("do_sample") else 5, "max_new_tokens": 20}  # the paper's
-        ids = self.model.generate(pixel_values=self._pixels(encodings), **usual | generation)
-        ids = [
-            [token for token in row if token != getattr(self.model.config, "image_token_id", None)]
-            for row in ids.tolist()
-        ]
-        texts = [" ".join(text.split()) for text in self.tokenizer.batch_decode(ids, skip_special_tokens=True)]
-        each = len(texts) // len(encodings)
-        return [texts[start : start + each] for start in range(0, len(texts), each)]
+    def photo_of(self, encoding: PhotoSource) -> PhotoSource:
+        """Return the photo, which is its own encoding."""
+        return encoding
+
+    def write(
+        self,
+        encodings: Sequence[PhotoSource],
+        constraints: Sequence[Constraints],
+        length: str | None,
+        **generation: Any,
+    ) -> list[list[Written]]:
+        """Generate, by default with See or Guess's five beams and 20 tokens."""
+        usual: dict[str, Any] = {"num_beams": 1 if generation.get("do_sample") else 5, "max_new_tokens": 20}
+        usual |= {"short": {"length_penalty": 0.0}, "full": {"min_new_tokens": 16, "max_new_tokens": 48}}.get(
+            str(length), {}
+        )
+        return self.generate({"pixel_values": self._pixels(encodings)}, len(encodings), constraints, usual | generation)
 
     def save_pretrained(self, folder: Path) -> None:
         """Save the model, with any adapter merged, and its processor."""
@@ -93,7 +168,7 @@ class TransformersCaptioner(Captioner[PhotoSource]):
 class Blip(TransformersCaptioner):
     """BLIP."""
 
-    model_class, language_model = transformers.BlipForConditionalGeneration, "text_decoder"
+    architecture, language_model = "BlipForConditionalGeneration", "text_decoder"
 
     def logits(self, encodings: Sequence[PhotoSource], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """Return the text decoder's logits."""
@@ -103,7 +178,7 @@ class Blip(TransformersCaptioner):
 class Blip2(TransformersCaptioner):
     """BLIP-2, whose vision tower and language model stay frozen."""
 
-    model_class, language_model = transformers.Blip2ForConditionalGeneration, "language_model"
+    architecture, language_model = "Blip2ForConditionalGeneration", "language_model"
     frozen = ("vision_model", "language_model")
 
     def _special_tokens(self) -> tuple[int, int]:
@@ -123,10 +198,24 @@ class Blip2(TransformersCaptioner):
         return self.model(pixel_values=self._pixels(encodings), **text).logits[:, -ids.shape[1] :]
 
 
+class Git(TransformersCaptioner):
+    """GIT."""
+
+    architecture, language_model = "GitForCausalLM", "git.encoder"
+
+    def _special_tokens(self) -> tuple[int, int]:
+        return self.model.config.bos_token_id, self.model.config.eos_token_id
+
+    def logits(self, encodings: Sequence[PhotoSource], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """Return the logits after the photo's tokens."""
+        text = {"input_ids": self._shifted(ids), "attention_mask": torch.ones_like(ids)}
+        return self.model(pixel_values=self._pixels(encodings), **text).logits[:, -ids.shape[1] :]
+
+
 class EncoderDecoder(TransformersCaptioner):
     """Any VisionEncoderDecoder model."""
 
-    model_class, language_model = transformers.VisionEncoderDecoderModel, "decoder"
+    architecture, language_model = "VisionEncoderDecoderModel", "decoder"
 
     def _special_tokens(self) -> tuple[int, int]:
         if (pooler := getattr(self.model.encoder, "pooler", None)) is not None:

@@ -5,34 +5,45 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from nes_hf.captioners.base import Captioner, Prepared
-from nes_hf.data.inputs import Input
+from nes_hf.data.inputs import Input, Sample
 from nes_hf.data.outputs import Row
 from nes_hf.modeling.errors import NesError
 
+Fail = Callable[[str, str], None]  # takes a file name and the reason
+Named = TypeVar("Named", bound=Input | Sample)
 
-def describe_batches(
-    captioner: Captioner, inputs: Iterable[Input], batch_size: int, fail: Callable[[str, str], None], **options: Any
-) -> Iterator[list[Row]]:
-    """Yield rows, a batch at a time. Worker threads stay one batch ahead, so memory does not grow with the folder."""
-    waiting: deque[tuple[str, Future[Prepared]]] = deque()
-    remaining, verify = iter(inputs), options.get("verify", False)
+
+def prepared_batches(
+    captioner: Captioner, inputs: Iterable[Named], batch_size: int, fail: Fail, verify: bool = False
+) -> Iterator[list[tuple[Named, Prepared]]]:
+    """Yield the photos that can be read. Threads stay one batch ahead, so memory does not grow with the folder."""
+    waiting: deque[tuple[Named, Future[Prepared]]] = deque()
+    remaining = iter(inputs)
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         while True:
             more = islice(remaining, 2 * batch_size - len(waiting))
-            waiting.extend((name, pool.submit(captioner.prepare, photo, verify)) for name, photo in more)
+            waiting.extend((item, pool.submit(captioner.prepare, item[1], verify)) for item in more)
             if not waiting:
                 return
-            loaded = {}
-            for name, future in [waiting.popleft() for _ in range(min(batch_size, len(waiting)))]:
+            loaded = []
+            for item, future in [waiting.popleft() for _ in range(min(batch_size, len(waiting)))]:
                 try:
-                    loaded[name] = future.result()
+                    loaded.append((item, future.result()))
                 except NesError as error:
-                    fail(name, str(error))
+                    fail(item[0], str(error))
             if loaded:
-                described = captioner.describe_prepared(list(loaded.values()), **options)
-                yield [{"file_name": name, **asdict(best)} for name, best in zip(loaded, described, strict=True)]
+                yield loaded
+
+
+def describe_batches(
+    captioner: Captioner, inputs: Iterable[Input | Sample], batch_size: int, fail: Fail, **options: Any
+) -> Iterator[list[Row]]:
+    """Yield rows, a batch at a time."""
+    for batch in prepared_batches(captioner, inputs, batch_size, fail, options.get("verify", False)):
+        described = captioner.describe_prepared([prepared for _, prepared in batch], **options)
+        yield [{"file_name": item[0], **asdict(best)} for (item, _), best in zip(batch, described, strict=True)]

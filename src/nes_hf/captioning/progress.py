@@ -12,9 +12,9 @@ from typing import NotRequired, TypedDict
 
 from nes_hf.data.destinations import set_aside
 from nes_hf.data.folders import some
-from nes_hf.data.inputs import Input
+from nes_hf.data.inputs import Input, Sample
 from nes_hf.data.outputs import Output, Row
-from nes_hf.data.outputs.base import append_bytes
+from nes_hf.data.outputs.base import append_bytes, flat
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import checksum, read_json, write_json
 
@@ -27,17 +27,24 @@ class LoggedRow(TypedDict):
     row: Row
     crc: NotRequired[int]
     status: NotRequired[list[int]]
+    run: NotRequired[str]  # a digest of the model and options, for an output that holds several runs
 
 
-def _status(photo: Path | bytes) -> list[int]:
-    if isinstance(photo, bytes):
+def _captions(photo: Input | Sample) -> bytes:
+    """Those that are being checked count as part of the photo."""
+    return "\n".join(photo.captions if isinstance(photo, Sample) else ()).encode()
+
+
+def _status(photo: Input | Sample) -> list[int]:
+    if isinstance(photo.photo, bytes):
         return []
-    found = photo.stat()
-    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+    found, captions = photo.photo.stat(), _captions(photo)
+    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns, *([zlib.crc32(captions)] if captions else [])]
 
 
-def _crc(photo: Path | bytes) -> int:
-    return zlib.crc32(photo) if isinstance(photo, bytes) else checksum(photo)
+def _crc(photo: Input | Sample) -> int:
+    content = photo.photo
+    return zlib.crc32(_captions(photo), zlib.crc32(content) if isinstance(content, bytes) else checksum(content))
 
 
 def _read_log(path: Path) -> Iterator[LoggedRow]:
@@ -60,6 +67,7 @@ class Progress:
     def __init__(self, output: Output, file_names: Collection[str], journal: int | None) -> None:
         self.output, self.file_names, self.journal = output, file_names, journal
         self.log = output.hidden_file("written")
+        self.run = ""
         self.logged: dict[str, LoggedRow] = {}
         self.present: dict[str, Row] = {}
         self.outdated: list[str] = []  # edited rows whose photo has changed
@@ -71,14 +79,29 @@ class Progress:
         if repair:
             self.output.repair([entry["row"] for entry in self.logged.values()])
         self.present = self.output.read({*self.file_names, *self.logged})
+        self.output.earlier = {name: entry["row"] for name, entry in self.logged.items()}
+        if self.output.merges:
+            self.present = {name: row for name, row in self.present.items() if self._is_of_this_run(name)}
+
+    def _is_of_this_run(self, name: str, doubtful: bool = False) -> bool:
+        entry = self.logged.get(name)
+        return entry is not None and entry.get("run") == self.run and bool(entry["row"].get("review")) == doubtful
+
+    def doubtful_rows(self) -> list[Row]:
+        """Return the rows that these options mark for review, of photos that are still there."""
+        if not self.log.exists() or b'"review": true' not in self.log.read_bytes():
+            return []
+        self.load()
+        names = (name for name in self.logged if self._is_of_this_run(name, doubtful=True) and name not in self.present)
+        return [self.logged[name]["row"] for name in names if (self.output.root / name).exists()]
 
     def _journals(self) -> list[Path]:
         first = self.output.hidden_file("part-00000")
         return sorted(first.parent.glob(glob.escape(first.name.removesuffix("00000")) + "*"))
 
     def _is_unedited(self, name: str) -> bool:
-        entry = self.logged.get(name)
-        return entry is not None and self.present.get(self.output.key(name)) == self.output.as_stored(entry["row"])
+        entry, present = self.logged.get(name), self.present.get(self.output.key(name))
+        return entry is not None and present is not None and self.output.is_as_written(present, entry["row"])
 
     def begin(self, identity: Mapping[str, str]) -> None:
         """Go on with the output, unless it holds the captions of another model, folder or set of options."""
@@ -96,33 +119,38 @@ class Progress:
         """Discard the output."""
         for journal in self._journals():
             journal.unlink()
-        self.output.clear([entry["row"] for entry in _read_log(self.log)], self.file_names)
+        self.output.earlier = {entry["row"]["file_name"]: entry["row"] for entry in _read_log(self.log)}
+        if not self.output.merges:  # one that does replaces each caption as it comes to it
+            self.output.clear([entry["row"] for entry in _read_log(self.log)], self.file_names)
         if self.output.holds_one_run:
             self.log.unlink(missing_ok=True)
 
-    def is_done(self, photo: Input) -> bool:
+    def is_done(self, photo: Input | Sample) -> bool:
         """Return whether the photo has a row that stays: one of this very photo, or one that the user edited."""
-        if self.output.key(photo.file_name) not in self.present:
+        has_row = self.output.key(photo.file_name) in self.present
+        if not (has_row or (self.output.leaves_out_doubtful and self._is_of_this_run(photo.file_name, doubtful=True))):
             return False
         entry = self.logged.get(photo.file_name)
         with suppress(OSError):
-            touched = entry and "crc" in entry and (not entry["status"] or entry["status"] != _status(photo.photo))
-            if entry and touched and entry["crc"] != _crc(photo.photo):
-                if self._is_unedited(photo.file_name):
+            touched = entry and "crc" in entry and (not entry["status"] or entry["status"] != _status(photo))
+            if entry and touched and entry["crc"] != _crc(photo):
+                if not has_row or self._is_unedited(photo.file_name):
                     return False
                 self.outdated.append(photo.file_name)
         return True
 
-    def note_photos(self, photos: Iterable[Input]) -> Iterator[Input]:
+    def note_photos(self, photos: Iterable[Input | Sample]) -> Iterator[Input | Sample]:
         """Pass the photos on, noting the content of each before it is read."""
         for photo in photos:
             with suppress(OSError):  # loading it will say what is wrong
-                self._loading[photo.file_name] = {"row": {}, "status": _status(photo.photo), "crc": _crc(photo.photo)}
+                self._loading[photo.file_name] = {"row": {}, "status": _status(photo), "crc": _crc(photo)}
             yield photo
 
     def add(self, rows: Sequence[Row]) -> None:
         """Add rows to the output, or to this process's journal."""
         entries = [self._loading.pop(row["file_name"], {"row": {}}) | {"row": row} for row in rows]
+        for entry in () if self.output.holds_one_run else entries:
+            entry["run"] = self.run
         replaces = any(self.output.key(row["file_name"]) in self.present for row in rows)
         if self.journal is not None or replaces or self.output.written_whole:
             _extend_log(self.output.hidden_file(f"part-{self.journal or 0:05d}"), entries)
@@ -130,8 +158,14 @@ class Progress:
             self._append(entries)
 
     def _append(self, entries: Sequence[LoggedRow]) -> None:
-        _extend_log(self.log, entries)  # first, so that a row that is cut short can be finished from it
-        self.output.add([entry["row"] for entry in entries])
+        rows = [
+            entry["row"] for entry in entries if not (self.output.leaves_out_doubtful and entry["row"].get("review"))
+        ]
+        if self.output.merges:  # which can be done twice, while a logged row would count as done
+            self.output.add(rows)
+        _extend_log(self.log, entries)  # before other outputs, so that a row that is cut short can be finished from it
+        if not self.output.merges:
+            self.output.add(flat(rows))
 
     def absorb_journals(self) -> None:
         """Move the waiting rows into the output, in place of unedited rows of the same photos."""
@@ -139,8 +173,9 @@ class Progress:
             self.load(repair=True)
             waiting = {entry["row"]["file_name"]: entry for entry in _read_log(journal)}
             if replaced := [name for name in waiting if self._is_unedited(name)]:
-                self.output.remove(set(map(self.output.key, replaced)))
-                logger.warning("%d photos had changed, and were captioned again: %s.", len(replaced), some(replaced))
+                verb = "checked" if "rows" in waiting[replaced[0]]["row"] else "captioned"
+                self.output.withdraw({self.output.key(name): self.logged[name]["row"] for name in replaced})
+                logger.warning("%d photos had changed, and were %s again: %s.", len(replaced), verb, some(replaced))
                 self.load()
             self._append([entry for name, entry in waiting.items() if self.output.key(name) not in self.present])
             journal.unlink()

@@ -1,96 +1,55 @@
-"""Captioning many photos: written as they come, and resumed where they stopped."""
+"""Captioning many photos: files, folders, shards or a dataset."""
 
-import logging
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
+from nes_hf.captioning.jobs import DETAILS, CaptionJob
+from nes_hf.captioning.parts import Parts, names_parts, write_parts
+from nes_hf.captioning.summary import Summary
+from nes_hf.captioning.writing import Photos, write_output
+from nes_hf.data.destinations import check_new_file
+from nes_hf.data.inputs import Piece, dataset_inputs, file_inputs, file_pieces, is_dataset, is_excluded, shard_pieces
+from nes_hf.data.outputs import OUTPUTS, Output, Terminal, choose_format
+from nes_hf.data.photo_shards import is_sharded
+from nes_hf.hub.loading import STARTER
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.terms import check_length
 
-from nes_hf.captioners.kinds import load_captioner
-from nes_hf.captioning.batches import describe_batches
-from nes_hf.captioning.progress import Progress
-from nes_hf.data.destinations import check_new_file, sole_writer, started_over
-from nes_hf.data.digests import content_digest
-from nes_hf.data.inputs import Input, dataset_inputs, file_inputs, is_dataset
-from nes_hf.data.outputs import OUTPUTS, Output, Row, Terminal, choose_format
-from nes_hf.hub.loading import STARTER, identity_of, model_digest
-from nes_hf.modeling.errors import NesError, printable
-from nes_hf.modeling.storage import digest
-from nes_hf.preparation.processes import Processes
-
-logger = logging.getLogger(__name__)
-
-DETAILS = ("entity_scores", "retrieved_captions", "noun_confidence", "taught_names")
+__all__ = ["DETAILS", "Summary", "caption_photos"]
 
 
-@dataclass
-class Summary:
-    """What became of the photos of one run."""
-
-    captioned: int = 0
-    already_done: int = 0
-    failed: list[str] = field(default_factory=list)
-
-    def fail(self, file_name: str, reason: str) -> None:
-        """Name a photo that is skipped, with the reason."""
-        logger.error("Skipped %s. %s", printable(file_name), reason)
-        self.failed.append(file_name)
-
-
-def _find_photos(sources: Sequence[Path], split: str, target: Output, summary: Summary) -> Iterable[Input]:
-    """A list of files, or a dataset's stream."""
-    if len(sources) == 1 and is_dataset(sources[0].as_posix()):
+def _find_photos(
+    sources: Sequence[str], split: str, exclude: Sequence[str], target: Output, summary: Summary
+) -> Photos:
+    is_stream = len(sources) == 1 and is_dataset(sources[0])
+    if (has_shards := all(map(is_sharded, sources))) or is_stream:
         if target.needs_files:
             raise NesError(f"This format needs photos in a folder, and {sources[0]} is a dataset.")
-        return dataset_inputs(sources[0].as_posix(), split)
-    photos = file_inputs(sources, target.root)
+        if has_shards:
+            pieces = shard_pieces(sources, exclude)
+            return (photo for piece in pieces for photo in piece.samples(summary.fail))
+        return (photo for photo in dataset_inputs(sources[0], split) if not is_excluded(photo.file_name, exclude))
+    photos = file_inputs(sources, target.root, exclude)
     conflicts = target.conflicts([photo.file_name for photo in photos])
     for name, reason in conflicts.items():
         summary.fail(name, reason)
     return [photo for photo in photos if photo.file_name not in conflicts]
 
 
-def _write_rows(
-    batches: Iterator[list[Row]], target: Output | Progress, details: bool, total: int | None, summary: Summary
-) -> None:
-    hidden = () if details else DETAILS
-    with tqdm(total=total, unit="photo", disable=True if not Processes().is_main or total == 1 else None) as bar:
-        for rows in batches:
-            target.add(
-                [{key: value for key, value in row.items() if value is not None and key not in hidden} for row in rows]
-            )
-            summary.captioned += len(rows)
-            bar.update(len(rows))
+def _find_pieces(sources: Sequence[str], exclude: Sequence[str]) -> list[Piece]:
+    if all(is_sharded(name) or (is_dataset(name) and Path(name).exists()) for name in sources):
+        return shard_pieces(sources, exclude)
+    if is_dataset(sources[0]):
+        raise NesError(f"Parts are made from shards. Name those of a Hub dataset as hf://datasets/{sources[0]}.")
+    root = Path(sources[0]) if len(sources) == 1 and Path(sources[0]).is_dir() else Path()
+    return file_pieces(file_inputs(sources, root, exclude))
 
 
-def _missing_photos(photos: Iterable[Input], progress: Progress, summary: Summary, seen: list[str]) -> Iterator[Input]:
-    """This process's share of the photos that need a row. The main process checks all, to report on them."""
-    processes = Processes()
-    for number, photo in enumerate(photos):
-        seen.append(photo.file_name)
-        if (processes.is_main or processes.owns(number)) and progress.is_done(photo):
-            summary.already_done += 1
-        elif processes.owns(number):
-            yield photo
-
-
-def _identity(
-    target: Output, model: str | Path, datastore: str | Path | None, detector: str | None, options: object
-) -> dict[str, str]:
-    """A digest of each thing that decides the captions, under the name that a message gives it."""
-    folder = str(target.root.resolve()) if target.root != Path() and not target.needs_files else None
-    facts = {"model": identity_of(model), "datastore": datastore and identity_of(datastore), "folder": folder}
-    more = {
-        "set of options": options,
-        "version of the model": model_digest(model),
-        "detector": content_digest(detector),
-    }
-    return {name: digest(value) for name, value in (facts | more).items()}
+def _one_line(text: str) -> str:
+    if len(check_length(text).splitlines()) > 1 or text.endswith(("\n", "\r")):
+        raise NesError("--prefix and --suffix take one line of text.")
+    return text
 
 
 def caption_photos(
@@ -107,61 +66,45 @@ def caption_photos(
     device: str = "auto",
     precision: str = "auto",
     settings: dict[str, Any] | None = None,
+    prefix: str = "",
+    suffix: str = "",
+    extension: str | None = None,
+    existing: str | None = None,
+    exclude: Sequence[str] | str = (),
+    min_confidence: float | None = None,
+    ray: str | None = None,
+    workers: int | None = None,
     **options: Any,
 ) -> Summary:
-    """Caption files, folders or a dataset. `options` are `verify`, `require`, `forbid` and generation arguments."""
-    sources = list(map(Path, [paths] if isinstance(paths, str | Path) else paths))
-    path, summary, processes = Path(output) if output else None, Summary(), Processes()
-    target = OUTPUTS[choose_format(path, format)].open(path, sources)
-    photos = _find_photos(sources, split, target, summary)
-    names = [photo.file_name for photo in photos] if isinstance(photos, list) else []
-    load = partial(load_captioner, model, datastore=datastore, device=device, precision=precision, settings=settings)
-    if isinstance(target, Terminal):
-        share = islice(photos, processes.rank, None, processes.count)
-        batches = describe_batches(load(), share, batch_size, summary.fail, **options)
-        _write_rows(batches, target, details, len(names) // processes.count or None, summary)
-        return summary
-    if target.holds_one_run:
-        check_new_file(target.path, True, sources)
-
-    progress = Progress(target, names, processes.rank if processes.count > 1 else None)
-    with ExitStack() as stack:
-        if processes.is_main:
-            stack.enter_context(sole_writer(target.path, target.hidden_file("lock")))
-            if not overwrite:
-                progress.load(repair=True)
-        captioner = load()
-        detector = captioner.detector_name if options.get("verify") else None
-        identity = _identity(target, model, datastore, detector, [options, settings, details])
-        if not overwrite:
-            with processes.main_first():
-                if processes.is_main:
-                    progress.begin(identity)
-                progress.load()
-
-        seen: list[str] = []
-        missing: Iterable[Input] = _missing_photos(photos, progress, summary, seen)
-        missing = list(missing) if isinstance(photos, list) else missing
-        batches = describe_batches(captioner, progress.note_photos(missing), batch_size, summary.fail, **options)
-        if overwrite:  # only once a first batch shows that the model, the detector and the options work
-            first = list(islice(batches, 1))
-            if not first and processes.count == 1:
-                return summary
-            processes.wait()
-            with processes.main_first():
-                if processes.is_main:
-                    progress.start_over()
-                    progress.begin(identity)
-            batches = chain(first, batches)
-        stack.enter_context(started_over(overwrite))
-        try:
-            _write_rows(batches, progress, details, len(missing) if isinstance(missing, list) else None, summary)
-            processes.wait()
-        except KeyboardInterrupt:
-            if processes.count == 1:
-                progress.absorb_journals()
-            raise
-        if processes.is_main:
-            progress.absorb_journals()
-            progress.report(seen, on_disk=isinstance(photos, list))
+    """Caption photos, with the options of `NesModel.describe` and any `instruction` and `checker`."""
+    sources = [
+        str(name) if "://" in str(name) else Path(name).as_posix()
+        for name in ([paths] if isinstance(paths, str | Path) else paths)
+    ]
+    path, summary, exclude = (
+        Path(output) if output else None,
+        Summary(),
+        [exclude] if isinstance(exclude, str) else exclude,
+    )
+    if not 0 <= (min_confidence or 0) <= 1:
+        raise NesError(f"--min-confidence lies between 0 and 1, so it cannot be {min_confidence}.")
+    loading = {"datastore": datastore, "device": device, "precision": precision, "settings": settings}
+    loading |= {name: options.pop(name) for name in ("instruction", "checker") if name in options}
+    job = CaptionJob(model, loading, batch_size, options, details, _one_line(prefix), _one_line(suffix), min_confidence)
+    if names_parts(path, format, ray) and path:
+        if extension or existing:
+            raise NesError("--extension and --existing are for sidecars.")
+        write_parts(job, _find_pieces(sources, exclude), Parts(path, format), overwrite, summary, ray, workers)
+    else:
+        target = OUTPUTS[choose_format(path, format)].open(path, list(map(Path, sources)))
+        if overwrite and existing not in (None, "replace"):
+            raise NesError(f"--overwrite and --existing {existing} contradict each other. Give one.")
+        target.configure(extension, existing or ("replace" if overwrite and target.merges else None))
+        if target.usual_tags and loading.get("checker") != "none":
+            options.setdefault("tags", target.usual_tags)
+        photos = _find_photos(sources, split, exclude, target, summary)
+        if target.holds_one_run and not isinstance(target, Terminal):
+            check_new_file(target.path, True, sources)
+        write_output(job, photos, target, overwrite, summary)
+    summary.warn()
     return summary

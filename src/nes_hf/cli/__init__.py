@@ -14,8 +14,8 @@ from nes_hf.cli.flags import Parser
 from nes_hf.modeling.errors import NesError, printable
 
 COMMANDS = (
-    *("caption", "teach", "index", "train", "align", "fit-encoder", "synthesize", "counterfactuals", "calibrate"),
-    *("evaluate", "analyse", "experiment", "explain", "demo", "export", "push"),
+    *("caption", "teach", "check", "index", "train", "align", "fit-encoder", "synthesize", "counterfactuals"),
+    *("calibrate", "evaluate", "analyse", "experiment", "explain", "demo", "export", "push"),
 )
 
 

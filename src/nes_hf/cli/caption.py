@@ -5,38 +5,53 @@ from argparse import ArgumentParser
 from typing import Any
 
 from nes_hf.cli import flags as shared
+from nes_hf.modeling.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf caption`."""
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="photos, folders of them, or a Hub dataset id")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="photos, folders, shards, or a Hub dataset id")
     shared.add_model(parser)
-    parser.add_argument("--output", help="a .jsonl, .csv, .json (COCO results) or metadata.jsonl; a rerun continues it")
-    parser.add_argument("--format", help="such as jsonl, csv, coco, metadata, or txt: beside each photo")
-    parser.add_argument("--details", action="store_true", help="add scores, retrieved captions and taught names")
-    parser.add_argument("--verify", action="store_true", help="let a detector check each object that is named")
-    parser.add_argument("--detector", help="any transformers detection or zero-shot detection model")
-    parser.add_argument("--require", action="append", metavar="WORD", help="a word that each caption must hold")
-    parser.add_argument("--forbid", action="append", metavar="WORD", help="a word to avoid, in all its inflections")
-    parser.add_argument("--batch-size", type=shared.positive)
-    parser.add_argument("--num-beams", type=shared.positive)
-    parser.add_argument("--max-new-tokens", type=shared.positive)
+    parser.add_argument("--exclude", action="append", metavar="GLOB", help="leave out such files and folders")
     parser.add_argument("--split", help="a dataset's split (default: train)")
+
+    output = parser.add_argument_group("The output, which a rerun continues")
+    output.add_argument("--output", help="a .jsonl, .csv, .parquet, .json (COCO), metadata.jsonl, or folder for parts")
+    output.add_argument("--format", help="jsonl, csv, parquet, coco or metadata; or beside each photo, txt or xmp")
+    output.add_argument("--extension", help="for txt, another ending, such as .caption")
+    output.add_argument("--existing", choices=["skip", "append", "prepend", "replace"], help="for a sidecar's own text")
+    output.add_argument("--details", action="store_true", help="add scores, retrieved captions and taught names")
+    output.add_argument("--tags", type=shared.whole, metavar="N", help="add up to N nouns that the evidence supports")
+    output.add_argument("--min-confidence", type=float, metavar="P", help="mark rows under it, and write no sidecar")
+    shared.add_overwrite(parser)
+
+    wording = parser.add_argument_group("The wording")
+    wording.add_argument("--prefix", help="text to paste before each caption, such as a trigger word")
+    wording.add_argument("--suffix", help="text to paste after each caption")
+    wording.add_argument("--prompt", help="opening words, which the model continues")
+    wording.add_argument("--length", choices=["short", "full"], help="a shorter or a fuller caption")
+    wording.add_argument("--require", action="append", metavar="WORD", help="a word that each caption must hold")
+    wording.add_argument("--forbid", action="append", metavar="WORD", help="a word to avoid, in all its inflections")
+    wording.add_argument("--num-beams", type=shared.positive)
+    wording.add_argument("--max-new-tokens", type=shared.positive)
+    shared.add_verification(parser)
+    shared.add_other_captioners(parser)
+    parser.add_argument("--batch-size", type=shared.positive)
     shared.add_settings(parser)
     shared.add_hardware(parser)
-    shared.add_overwrite(parser)
+    shared.add_ray(parser)
 
 
 def run(**flags: Any) -> int:
     """Caption the photos, and return 1 if some were skipped."""
     from nes_hf.captioning.run import caption_photos
 
-    flags = shared.parse_settings(flags)
-    if "detector" in flags:
-        flags |= {"verify": True, "settings": flags.get("settings", {}) | {"detector": flags["detector"]}}
-        del flags["detector"]
-    summary = caption_photos(**flags)
-    if summary.failed or flags.keys() & {"output", "format"}:
-        counts = f"{summary.captioned} captioned, {summary.already_done} already done, {len(summary.failed)} skipped."
+    summary = caption_photos(**shared.parse_detector(shared.parse_settings(flags)))
+    if summary.failed or flags.keys() & {"output", "format", "min_confidence"}:
+        doubtful = f"{summary.doubtful} doubtful, " * ("min_confidence" in flags)
+        counts = f"{summary.captioned} captioned, {summary.earlier}, {doubtful}{len(summary.failed)} skipped."
+        if doubtful and (summary.doubtful or (summary.doubtful_list and "output" not in flags)):
+            marked = "" if summary.doubtful_list and "output" not in flags else ", with `review` set"
+            counts += f" The doubtful are in {printable(summary.doubtful_list or 'the rows above')}{marked}."
         print(counts, file=sys.stderr)
     return 1 if summary.failed else 0

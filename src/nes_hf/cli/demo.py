@@ -11,6 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_model(parser)
     parser.add_argument("--port", type=shared.positive, help="(default: the first free one from 7860)")
     shared.add_settings(parser)
+    shared.add_other_captioners(parser)
     shared.add_hardware(parser)
 
 

@@ -18,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--model", help="a captioner to run if there are no predictions; its datastore is checked for overlap"
     )
     shared.add_settings(parser)
+    shared.add_other_captioners(parser)
     parser.add_argument("--training-captions", help="warn if these hold captions of the evaluation images")
     parser.add_argument("--subset", action="store_true", help="score only the images that have a prediction")
     for name in ("meteor", "spice"):
@@ -35,8 +36,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_hardware(parser)
 
 
-def run(**flags: Any) -> None:
-    """Print the scores, or the comparison as a table."""
+def run(**flags: Any) -> int:
+    """Print the scores, or the comparison as a table, and return 1 if some photos were skipped."""
     from nes_hf.evaluation.comparison import markdown, table_rows
     from nes_hf.evaluation.evaluating import evaluate
 
@@ -44,3 +45,4 @@ def run(**flags: Any) -> None:
         flags["benchmark"] = shared.take_benchmark(flags)
     scores = evaluate(**shared.parse_settings(flags))
     print(markdown(table_rows(scores["comparison"])) if "comparison" in scores else json.dumps(scores, indent=1))
+    return 1 if "skipped_photos" in scores else 0

@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--caption", help="explain this caption, not the model's own")
     parser.add_argument("--grid", type=shared.positive, help="regions along each side (default: 5)")
     shared.add_settings(parser)
+    shared.add_other_captioners(parser)
     shared.add_hardware(parser)
     shared.add_overwrite(parser)
 

@@ -25,6 +25,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def whole(text: str) -> int:
+    """Read a flag's value as a whole number, which may be 0."""
+    return 0 if text == "0" else positive(text)
+
+
 def assignment(text: str) -> tuple[str, str]:
     """Read a flag's value as NAME=VALUE."""
     name, equals, value = text.partition("=")
@@ -36,6 +41,25 @@ def assignment(text: str) -> tuple[str, str]:
 def add_model(parser: ArgumentParser) -> None:
     """Add --model."""
     parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: starter)")
+
+
+def add_other_captioners(parser: ArgumentParser) -> None:
+    """Add the flags for a --model that is not NES."""
+    group = parser.add_argument_group("For a transformers captioner as --model")
+    group.add_argument("--instruction", help="what a chat-style model is asked")
+    group.add_argument("--checker", help="the NES model that judges its captions, or `none` (default: starter)")
+
+
+def add_verification(parser: ArgumentParser) -> None:
+    """Add --verify and --detector."""
+    parser.add_argument("--verify", action="store_true", help="let a detector check each object that is named")
+    parser.add_argument("--detector", help="any transformers detection or zero-shot detection model")
+
+
+def add_ray(parser: ArgumentParser) -> None:
+    """Add --ray and --workers."""
+    parser.add_argument("--ray", metavar="ADDRESS", help="share the shards on a Ray cluster, or with `local` here")
+    parser.add_argument("--workers", type=positive, help="for --ray (default: one for each GPU, or for each few cores)")
 
 
 def add_settings(parser: ArgumentParser) -> None:
@@ -97,4 +121,11 @@ def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:
 
     if "settings" in flags:
         flags["settings"] = {name: read_yaml(value) for name, value in flags["settings"]}
+    return flags
+
+
+def parse_detector(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags, with a --detector among the settings and --verify implied."""
+    if detector := take(flags, "detector"):
+        flags |= {"verify": True, "settings": flags.get("settings", {}) | detector}
     return flags

@@ -29,6 +29,7 @@ MOVES = {
     "data.folders:check_new_file check_new_folder check_writable": "data.destinations",
     "demo:account_html": "demo:description_html",
     "demo:respond": "compat.adapters",
+    "evaluation.calibration:Sample fit_logistic": "evaluation.logistic",
     "evaluation.experiments:SECTIONS": "experiments.plans",
     "evaluation.running:predict_readings read_photos": "compat.adapters",
     "evaluation.scoring:evaluate_predictions": "evaluation.evaluating",

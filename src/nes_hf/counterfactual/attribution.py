@@ -1,5 +1,6 @@
 """Which region a noun depends on: the rise in its loss when the region is masked (See or Guess, section 5.6)."""
 
+import math
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,11 @@ from nes_hf.modeling.storage import name_beside
 from nes_hf.modeling.terms import check_length
 
 SIDE = 448  # at which photos are explained
+LEGEND = (
+    "Each region of the photo was blacked out in turn. Bright: the noun becomes less likely without that region. "
+    "Dark: it does not depend on it. Red box: the region that matters most. The figure is how many times less likely "
+    "the model is to write the noun without the box; `loss` in the printed result is its natural logarithm."
+)
 
 
 @torch.no_grad()
@@ -98,7 +104,7 @@ def explain(
         box = windows[int(noun_losses.argmax())]
         loss, scale = float(noun_losses.max()), full_width / picture.width
         lit = outline(_spotlight(picture, noun_losses, grid), [box])
-        cells.append((lit, f"{noun}: loses {loss:.1f} nats without the box"))
+        cells.append((lit, f"{noun}: {math.exp(loss):,.1f} times less likely without the red box"))
         nouns.append({"noun": noun, "box": [round(side * scale) for side in box], "loss": round(loss, 3)})
-    write_sheet(path, cells, columns=3, side=340)
+    write_sheet(path, cells, columns=3, side=340, legend=LEGEND)
     return {"caption": text, "nouns": nouns, "picture": str(path)}

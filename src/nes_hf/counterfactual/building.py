@@ -101,6 +101,7 @@ def build_counterfactuals(
     limit: int | None = None,
     held_out_heads: str | Path | None = None,
     device: str = "auto",
+    instruction: str | None = None,
 ) -> dict[str, Any]:
     """Write Parquet shards, a list of what was skipped and a contact sheet. A rerun does only what is missing."""
     source, processes = Source.of(captions), Processes()
@@ -124,7 +125,8 @@ def build_counterfactuals(
     if not text_only and all(sentence.phrases is None for subject in subjects for sentence in subject.sentences):
         detector = detector or "facebook/detr-resnet-50"
 
-    captioner = load_captioner(model, held_out_heads, device=device)
+    asked = {"instruction": instruction} if instruction else {}
+    captioner = load_captioner(model, held_out_heads, 0, device=device, **asked)
     if isinstance(captioner, NesCaptioner):
         captioner.model.config.change(caption_from="decoder")  # the losses follow what the decoder itself would say
     masker = Masker(captioner.nouns, [], text_only, boxes_on=boxes_on)
@@ -140,7 +142,7 @@ def build_counterfactuals(
         "text_only": text_only,
         "boxes_on": boxes_on,
     }
-    settings |= {
+    settings |= asked | {
         "detector": detector,
         "inpainter": inpainter and [inpainter, inpaint_size, inpaint_steps],
         "held_out": bool(held_out_heads),

@@ -26,6 +26,7 @@ from nes_hf.data.headers import (
 from nes_hf.data.hub_datasets import read_dataset
 from nes_hf.data.json_layouts import read_json_layout, read_json_lines
 from nes_hf.data.names import DistinctNames, image_key
+from nes_hf.data.photo_shards import ShardRow, find_shards, is_sharded
 from nes_hf.data.splits import select_split
 from nes_hf.data.tables import Record, read_delimited, read_workbook, sniff
 from nes_hf.data.text_files import read_lines, refuse_stand_in
@@ -132,8 +133,28 @@ def _folder_records(source: Source, split: str) -> Iterator[Record]:
     return select_split(records, source.split, source.name, path.is_file()) if path.exists() else records
 
 
+def shard_captions(row: ShardRow, source: Source) -> tuple[str, ...]:
+    """Return the captions that a shard holds for one of its photos, which may be none."""
+    if not _find_columns(tuple(row.columns), source.columns)[0]:
+        return ()
+    return tuple(caption.text for caption in captions_of(row.columns, source, row.file_name) if caption.text)
+
+
+def _shard_records(source: Source) -> Iterator[Record]:
+    """A damaged shard is named, and costs only the rest of itself."""
+    for shard in find_shards(source.name):
+        try:
+            for row in shard.rows(with_photos=False):
+                texts = list(shard_captions(row, source)) or ""
+                yield row.file_name, {"file_name": row.file_name, source.column or "caption": texts}
+        except NesError as error:
+            logger.error("Skipped %s. %s", shard.name, error)
+
+
 def read_records(source: Source, split: str = "train") -> Iterator[Record]:
     """Yield the source's rows with all their columns. `split` applies where the source needs one and names none."""
+    if is_sharded(source.name):
+        return _shard_records(source)
     path = Path(source.name)
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists() and (

@@ -57,12 +57,13 @@ def check_new_folder(folder: Path, marker: str, overwrite: bool, inputs: Iterabl
             raise NesError(f"{folder} exists. Name another folder, or pass --overwrite.")
 
 
-def set_aside(path: Path, content: bytes, what: str) -> None:
-    """Keep what has to leave a file in a new `.bak` beside it, and say so."""
+def set_aside(path: Path, content: bytes, what: str) -> Path:
+    """Keep what has to leave a file in a new `.bak` beside it, say so, and return that."""
     backups = (name_beside(path, f"{{}}.bak{number or ''}") for number in count())
     backup = next(backup for backup in backups if not backup.exists())
     backup.write_bytes(content)
     logger.warning("%s is kept in %s.", what, backup)
+    return backup
 
 
 @contextmanager

@@ -3,17 +3,19 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from nes_hf.modeling.errors import NesError, printable
-from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
+from nes_hf.modeling.photos import EXTRA_READERS, HEIC_ENDINGS, PHOTO_ENDINGS
 
 logger = logging.getLogger(__name__)
 
-UNREAD_ENDINGS = (  # camera RAW, JPEG XL and JPEG 2000
-    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl", ".pef"),
-    *(".srw", ".x3f", ".3fr", ".iiq", ".raw", ".jxl", ".jp2"),
+_EXTRA_ENDINGS = (*EXTRA_READERS, ".jp2")
+UNREAD_ENDINGS = tuple(  # JPEG 2000 and, without the extra `raw`, camera RAW and JPEG XL
+    ending for ending in _EXTRA_ENDINGS if ending not in EXTRA_READERS or not find_spec(EXTRA_READERS[ending])
 )
+PICTURE_ENDINGS = PHOTO_ENDINGS + HEIC_ENDINGS + _EXTRA_ENDINGS
 _SYSTEM_FOLDERS = (  # thumbnails, recycle bins and snapshots of Synology, QNAP, Windows, macOS and Linux
     *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "$recycle.bin", "recycler"),
     *("system volume information", "__macosx", "lost+found"),
@@ -46,7 +48,7 @@ def pictures_under(folder: Path) -> Iterator[Path]:
         folders[:] = [name for name in sorted(folders) if is_new(Path(parent, name))]
         for name in sorted(files):
             stem, ending = os.path.splitext(name.lower())
-            if ending in PHOTO_ENDINGS + HEIC_ENDINGS + UNREAD_ENDINGS:
+            if ending in PICTURE_ENDINGS:
                 if not name.startswith("._") and not stem.endswith(_TRAINING_AIDS):
                     yield Path(parent, name)
             elif os.path.islink(link := os.path.join(parent, name)) and not os.path.exists(link):

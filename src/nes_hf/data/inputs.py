@@ -1,18 +1,25 @@
-"""The photos to caption: files, folders, or a dataset."""
+"""The photos to caption: files, folders, shards or a dataset."""
 
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from nes_hf.data.captions import Source, shard_captions
 from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, some
 from nes_hf.data.hub_datasets import open_dataset
+from nes_hf.data.photo_shards import Shard, find_shards
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
+from nes_hf.modeling.storage import digest
 
 logger = logging.getLogger(__name__)
+
+FILES_IN_PIECE = 256
 
 
 class Input(NamedTuple):
@@ -20,6 +27,76 @@ class Input(NamedTuple):
 
     file_name: str
     photo: Path | bytes
+
+
+class Sample(NamedTuple):
+    """A photo with the captions of it that are to be checked."""
+
+    file_name: str
+    photo: Path | bytes
+    captions: tuple[str, ...]
+
+
+def is_excluded(name: str, patterns: Sequence[str]) -> bool:
+    """Return whether a pattern matches, in any letter case, a file's name, a folder above it, or a run of those."""
+    parts = name.lower().split("/") if patterns else []
+    runs = ["/".join(parts[start:end]) for start in range(len(parts)) for end in range(start + 1, len(parts) + 1)]
+    tidied = (
+        pattern.lower().replace("\\", "/").removeprefix("./").removeprefix("**/").rstrip("/") for pattern in patterns
+    )
+    return any(fnmatchcase(run, pattern) for pattern in tidied for run in runs)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A share of the work: a shard, with the `source` that says how to read any captions in it, or some files."""
+
+    name: str
+    version: str  # which changes with its content
+    shard: Shard | None = None
+    files: Sequence[Input | Sample] = ()
+    exclude: Sequence[str] = ()
+    source: Source | None = None
+
+    def samples(self, fail: Callable[[str, str], None]) -> Iterator[Input | Sample]:
+        """Yield its photos. A damaged shard ends with a call of `fail`, with its name and the reason."""
+        yield from self.files
+        try:
+            for row in self.shard.rows() if self.shard else ():
+                if not is_excluded(name := self.name + row.file_name.removeprefix(self.shard.name), self.exclude):  # type: ignore[union-attr]
+                    yield (
+                        Sample(name, row.photo, shard_captions(row, self.source))
+                        if self.source
+                        else Input(name, row.photo)
+                    )
+        except NesError as error:
+            fail(self.name, str(error))
+
+
+def shard_pieces(sources: Sequence[str], exclude: Sequence[str] = (), source: Source | None = None) -> list[Piece]:
+    """Return a piece for each shard of these files, folders or addresses."""
+    found = [(number, shard) for number, name in enumerate(sources) for shard in find_shards(name)]
+    clash = len({shard.name for _, shard in found}) < len(found)
+    named = ((f"{number}/" * clash + shard.name, shard) for number, shard in found)
+    return [
+        Piece(name, digest(shard.size, exclude, source and source.column), shard, (), exclude, source)
+        for name, shard in named
+        if not is_excluded(name, exclude)
+    ]
+
+
+def file_pieces(photos: Sequence[Input | Sample]) -> list[Piece]:
+    """Return files in pieces of a few hundred."""
+    pieces = []
+    for number, start in enumerate(range(0, len(photos), FILES_IN_PIECE)):
+        files = [
+            photo._replace(photo=Path(os.path.abspath(photo.photo))) for photo in photos[start : start + FILES_IN_PIECE]
+        ]  # type: ignore[arg-type]
+        sizes = [os.path.getsize(photo.photo) if os.path.isfile(photo.photo) else 0 for photo in files]
+        pieces.append(
+            Piece(f"photos-{number:05d}", digest([(photo[0], photo[2:]) for photo in files], sizes), files=files)
+        )
+    return pieces
 
 
 def is_dataset(name: str | Path) -> bool:
@@ -55,20 +132,25 @@ def dataset_inputs(name: str, split: str) -> Iterator[Input]:
     return rows()
 
 
-def file_inputs(paths: Sequence[str | Path], root: Path) -> list[Input]:
+def file_inputs(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] = ()) -> list[Input]:
     """Return each photo once, named relative to `root` where that is a folder that was given."""
     found: dict[Path, None] = {}
     unread = []
     for path in map(Path, paths):
         for picture in pictures_under(path) if path.is_dir() else [path]:
+            if is_excluded(picture.relative_to(path if path.is_dir() else path.parent).as_posix(), exclude):
+                continue
             if picture.suffix.lower() in UNREAD_ENDINGS and picture != path:
                 unread.append(picture)
             else:
                 found[picture] = None
     if unread:
-        logger.warning("%d files are left out, since RAW and JPEG XL are not read: %s.", len(unread), some(unread))
+        message = '%d files are left out: %s. RAW and JPEG XL need pip install ".[raw]", and JPEG 2000 is not read.'
+        logger.warning(message, len(unread), some(unread))
     if not found:
-        raise NesError(f"There are no photos in {', '.join(map(str, paths))}.")
+        raise NesError(
+            f"There are no photos in {', '.join(map(str, paths))}{', but for excluded ones' * bool(exclude)}."
+        )
     if not any(path.exists() for path in found):
         raise NesError(f"{next(iter(found))} does not exist.")
     return [Input((path if root == Path() else Path(os.path.relpath(path, root))).as_posix(), path) for path in found]

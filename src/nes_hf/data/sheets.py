@@ -9,10 +9,14 @@ from PIL import Image, ImageDraw, ImageOps
 from nes_hf.modeling.storage import replacing
 
 
-def write_sheet(path: Path, cells: Sequence[tuple[Image.Image, str]], columns: int = 6, side: int = 220) -> None:
-    """Save pictures in a grid, each above its label."""
+def write_sheet(
+    path: Path, cells: Sequence[tuple[Image.Image, str]], columns: int = 6, side: int = 220, legend: str = ""
+) -> None:
+    """Save pictures in a grid, each above its label, and any legend under all."""
     columns, width, height = max(1, min(columns, len(cells))), side + 8, side + 56
-    sheet = Image.new("RGB", (columns * width, max(1, -(-len(cells) // columns)) * height), "white")
+    bottom, notes = max(1, -(-len(cells) // columns)) * height, textwrap.wrap(legend, columns * width // 7)
+    sheet = Image.new("RGB", (columns * width, bottom + 19 * len(notes)), "white")
+    ImageDraw.Draw(sheet).multiline_text((4, bottom - 6), "\n".join(notes), fill="#444444", font_size=13)
     for number, (picture, label) in enumerate(cells):
         left, top = number % columns * width + 4, number // columns * height + 4
         sheet.paste(ImageOps.pad(picture, (side, side), color="#eeeeee"), (left, top))

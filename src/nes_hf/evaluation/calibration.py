@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import torch
-
 from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.checking.checker import Checker
 from nes_hf.counterfactual.main_objects import MaskedObject
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.chair import invented
+from nes_hf.evaluation.claim_calibration import calibrate_claims
+from nes_hf.evaluation.false_captions import Contrast
+from nes_hf.evaluation.logistic import fit_named
 from nes_hf.evaluation.running import BATCH
 from nes_hf.evaluation.tally import auc
 from nes_hf.modeling.confidence import Signals, Weights, calibrated, clean_signals, kind_of
@@ -17,31 +19,10 @@ from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
+from nes_hf.modeling.tags import possible_objects
 from nes_hf.preparation.non_photos import draw_non_photos
 
 NON_PHOTOS = 60
-Sample = tuple[list[float], bool]
-
-
-def fit_logistic(samples: Sequence[Sample], penalty: float = 1.0) -> list[float]:
-    """Return weights for `probability`, fitted by Newton's method on standardised signals."""
-    signals = torch.tensor([values for values, _ in samples], dtype=torch.float64)
-    labels = torch.tensor([label for _, label in samples], dtype=torch.float64)
-    mean, deviation = signals.mean(0), signals.std(0, correction=0).clamp(min=1e-6)
-    inputs = torch.cat([(signals - mean) / deviation, torch.ones_like(signals[:, :1])], 1)
-    ridge = torch.tensor([penalty] * len(mean) + [0.01]).double()
-    weights = torch.zeros_like(ridge)
-    for _ in range(50):
-        chances = (inputs @ weights).sigmoid()
-        curvature = (inputs.T * chances * (1 - chances)) @ inputs + ridge.diag()
-        weights -= 0.5 * torch.linalg.solve(curvature, inputs.T @ (chances - labels) + ridge * weights)
-    slopes = weights[:-1] / deviation
-    return [round(value, 5) for value in (*slopes.tolist(), float(weights[-1] - slopes @ mean))]
-
-
-def _fit(weights: Weights, name: str, samples: Sequence[tuple[Signals, bool]], penalty: float = 1.0) -> None:
-    weights[name] = fit_logistic([(list(signals.values()), label) for signals, label in samples], penalty)
-    weights.setdefault("signals", {})[name] = list(samples[0][0])
 
 
 def _is_present(model: NesModel, noun: str, item: Item) -> bool:
@@ -67,11 +48,16 @@ def _guesses(model: NesModel, readings: Sequence[Reading], labels: Sequence[str]
 
 
 def calibrate(
-    model: NesModel, benchmark: Benchmark, images: str | Path, masked: Sequence[MaskedObject] = ()
+    model: NesModel,
+    benchmark: Benchmark,
+    images: str | Path,
+    masked: Sequence[MaskedObject] = (),
+    contrasts: Sequence[Contrast] = (),
 ) -> dict[str, float]:
     """Set `model.config.confidence`, and return its fit on these same photos, which flatters it a little.
 
     With `masked` photos, the choice among candidates also learns to pass over what only the context suggests.
+    `contrasts` are false captions of these photos, for checking, beside those that are made from the references.
     """
     config, items = model.config, benchmark.items
     if len(items) < 20:
@@ -85,19 +71,23 @@ def calibrate(
     drafts = _written(model, readings)
 
     nouns: dict[str, list[tuple[Signals, bool]]] = {"object": [], "other": []}
+    tags = []
     for draft, item in zip(drafts, items, strict=True):
         evidence = chooser.weigh_evidence(draft)
         for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.nouns.find(text)):
             nouns[kind_of(noun)].append((evidence.noun_signals(noun), _is_present(model, noun, item)))
+        tags += [(signals, name in item.truth) for name, signals in possible_objects(evidence).items()]
     if not any(nouns.values()):
         raise NesError("The model's captions name no noun of its term list, so there is nothing to calibrate.")
     weights: Weights = {}
     for kind, samples in nouns.items():
-        _fit(weights, kind, samples or max(nouns.values(), key=len))
+        fit_named(weights, kind, samples or max(nouns.values(), key=len))
+    if tags:
+        fit_named(weights, "tag", tags)
     if guesses := list(_guesses(model, blacked_out, [label for _, label in masked])):
-        _fit(weights, "visible", nouns["object"] + guesses)
+        fit_named(weights, "visible", nouns["object"] + guesses)
     labelled = [*((draft, True) for draft in drafts), *((draft, False) for draft in model.start_drafts(strange))]
-    _fit(
+    fit_named(
         weights, "familiar", [(chooser.weigh_evidence(draft).photo_signals(), label) for draft, label in labelled], 0.3
     )
     config.change(confidence=weights)
@@ -109,7 +99,8 @@ def calibrate(
         evidence, text = chooser.weigh_evidence(draft), draft.candidates[0]
         signals = clean_signals({noun: evidence.noun_chance(noun) for noun in model.nouns.find(text)})
         captions.append((signals, not invented(text, item.truth, OBJECTS)))
-    _fit(weights, "caption", captions)
+    fit_named(weights, "caption", captions)
+    calibrate_claims(Checker(model), drafts, items, contrasts)
     clean = [calibrated(weights, "caption", signals) for signals, label in captions if label]
     wrong = [calibrated(weights, "caption", signals) for signals, label in captions if not label]
     figures = {"auc": auc(clean, wrong)} if clean and wrong else {}

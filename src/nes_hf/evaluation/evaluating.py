@@ -11,6 +11,7 @@ from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.comparison import compare
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import write_json
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,20 @@ def _read_systems(
     if len(set(names)) < len(names):
         names = [f"{number}: {path}" for number, path in enumerate(paths, 1)]
     return {name: list(rows.values()) for name, rows in zip(names, matched, strict=True)}, benchmark.only(matched[0])
+
+
+def _readable_rows(benchmark: Benchmark, images: str) -> list[int]:
+    """The rows whose photos can be read. The others are named."""
+    rows = []
+    for row, path in enumerate(benchmark.photos(images)):
+        try:
+            load_photo(path, 32)
+            rows.append(row)
+        except NesError as error:
+            logger.error("Skipped %s. %s", path.name, error)
+    if not rows:
+        raise NesError(f"None of the photos in {images} can be read.")
+    return rows
 
 
 def _check_overlap(benchmark: Benchmark, training_captions: str | None, running: dict[str, Any]) -> None:
@@ -96,8 +111,11 @@ def evaluate(
             logger.warning(
                 "No --instances: CHAIR goes by the reference captions alone, and so finds more invented objects."
             )
+        systems, benchmark = _read_systems(predictions, benchmark, subset) if predictions else ({}, benchmark)
+        every = range(len(benchmark.items))
+        kept = _readable_rows(benchmark, images) if images and (clip_score or not predictions) else every
+        systems, benchmark = {name: [rows[row] for row in kept] for name, rows in systems.items()}, benchmark.only(kept)
         if predictions:
-            systems, benchmark = _read_systems(predictions, benchmark, subset)
             _check_overlap(benchmark, training_captions, running)
         else:
             from nes_hf.captioners.kinds import load_captioner
@@ -117,6 +135,7 @@ def evaluate(
                 tally.add_ratio("clip_score", clip_scores(captions[name], photos, clip_score))
         each = {name: score_predictions(rows, benchmark, java, tallies[name]) for name, rows in systems.items()}
         scores = {"systems": each, "comparison": compare(tallies)} if len(each) > 1 else next(iter(each.values()))
+        scores |= {"skipped_photos": len(every) - len(kept)} if len(kept) < len(every) else {}
         if coco_results:
             write_json(Path(coco_results), benchmark.coco_results(next(iter(captions.values()))))
         if report:

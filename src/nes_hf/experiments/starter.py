@@ -5,19 +5,23 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.data.captions import read_captions
 from nes_hf.data.recipes import read_recipe
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
+from nes_hf.evaluation.false_captions import read_contrasts
 from nes_hf.experiments.paraphrasing import paraphrase
 from nes_hf.hub.loading import load_model
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.image_kinds import ImageKinds
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.storage import MANIFEST, files_under, replacing
 from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.fitting import fit_encoder
+from nes_hf.preparation.hubness import correct_for_hubs, sample_photos
 from nes_hf.preparation.indexing import index
 from nes_hf.training.assembly import make_vocabulary
 from nes_hf.training.run import train
@@ -25,6 +29,7 @@ from nes_hf.training.run import train
 ENCODER = "google/siglip-base-patch16-224"
 MOST_BYTES = 45_000_000
 DATASTORE_CAPTIONS = 60_000
+HUBNESS_PHOTOS = 800
 BEAMS = 3  # for each of several prompts; five took longer and chose no better
 TERMS = (
     "It descends from the nes-hf starter model, which learned from COCO's captions (CC BY 4.0). Only that model's "
@@ -55,11 +60,17 @@ def generated_datastore(data: Path, work: Path) -> Path:
         with replacing(text) as draft:
             draft.write_text("\n".join(captions) + "\n", encoding="utf-8")
     if not store.exists():
-        index(text, store, work / "stage_one", kind="reduced", photos=data / "coco" / "pairs" / "images")
+        with replacing(store) as draft:
+            made = index(text, draft, work / "stage_one", kind="reduced")
+            photos = sample_photos(data / "coco" / "pairs" / "images", HUBNESS_PHOTOS)
+            correct_for_hubs(made, load_model(work / "stage_one").retrieval_encoder, photos)
+            made.save(draft)
     return store
 
 
-def package(model: Path, datastore: Path, tune: Path, output: Path, card: Path) -> None:
+def package(
+    model: Path, datastore: Path, tune: Path, output: Path, card: Path, false_captions: Path | None = None
+) -> None:
     """Calibrate a model and save it in float16, without the code that the package has already."""
     loaded = load_model(model, datastore, settings=read_recipe("starter/inference"))
     # With every object's vector at hand, captioning never loads the text tower.
@@ -69,7 +80,10 @@ def package(model: Path, datastore: Path, tune: Path, output: Path, card: Path) 
     loaded.generation_config.num_beams = BEAMS
     loaded.half().float()  # so that confidence is fitted to the weights as they are stored
     captions, images, instances = tune / "captions.json", tune / "images", tune / "instances.json"
-    calibrate(loaded, Benchmark.load(captions, instances), images, mask_main_objects(captions, images, instances))
+    benchmark, contrasts = Benchmark.load(captions, instances), read_contrasts(false_captions) if false_captions else []
+    calibrate(loaded, benchmark, images, mask_main_objects(captions, images, instances), contrasts)
+    photos = NesCaptioner(loaded).embed_photos(benchmark.photos(images), []).features
+    loaded.parts.image_kinds = ImageKinds.fit(loaded.encoder.embed_texts, photos)
     loaded.parts.card, loaded.parts.history["terms"] = card.read_text(encoding="utf-8"), TERMS
     with replacing(output) as draft:
         loaded.save_pretrained(draft, half=True)
@@ -100,4 +114,5 @@ def build_starter(data: Path, work: Path, output: Path, card: Path) -> None:
     """Run every step of the build, and save the starter in `output`."""
     for step in (_fit_encoder, _train_decoder, generated_datastore):
         _run_apart(step, data, work)
-    _run_apart(package, work / "stage_one", work / "generated", data / "coco" / "tune", output, card)
+    tune, false_captions = data / "coco" / "tune", data / "sugarcrepe" / "tune.jsonl"
+    _run_apart(package, work / "stage_one", work / "generated", tune, output, card, false_captions)

@@ -6,22 +6,13 @@ from pathlib import Path
 
 import torch
 
-from nes_hf.data.destinations import check_new_file
 from nes_hf.data.pages import page_head, thumbnail
-from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import replacing
 from nes_hf.modeling.taught_names import TaughtNames
 from nes_hf.teaching.checks import Findings
 
-HEAD = page_head("Each name's best matches")
+TITLE = "Each name's best matches"
 MATCHES, MOST_NAMES, SIDE = 4, 300, 160
-
-
-def check_page_path(path: Path) -> None:
-    """Refuse a path that holds anything but an earlier page of this kind."""
-    check_new_file(path, overwrite=True)
-    if path.exists() and not path.read_bytes().startswith(HEAD.encode()):
-        raise NesError(f"{path} is where the page of matches would go. Move it, or name another output.")
 
 
 def write_matches_page(
@@ -43,7 +34,7 @@ def write_matches_page(
     notes |= {name: f"Hard to tell from {other}." for pair in findings.alike for name, other in (pair, pair[::-1])}
     order = cosines[:, 0].argsort(descending=True)[:MOST_NAMES].tolist()
     page = [
-        HEAD,
+        page_head(TITLE),
         f"<p>{len(order)} of {len(names.names)} names. Under each photo is the confidence that the name gets.",
     ]
     for row in order:

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from nes_hf.data.captions import Source, read_captions
-from nes_hf.data.destinations import check_new_folder
+from nes_hf.data.destinations import check_new_file, check_new_folder
 from nes_hf.data.folders import some
 from nes_hf.data.name_lists import name_key, read_names
+from nes_hf.data.pages import check_page_path
 from nes_hf.hub.cards import write_card
 from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.errors import NesError
@@ -24,7 +25,7 @@ from nes_hf.modeling.taught_names import Name
 from nes_hf.preparation.hubness import embed_sample, sample_photos
 from nes_hf.teaching.checks import Findings, check_names
 from nes_hf.teaching.finding import common_words, find_names
-from nes_hf.teaching.matches_page import check_page_path, write_matches_page
+from nes_hf.teaching.matches_page import TITLE, write_matches_page
 from nes_hf.teaching.names import prepare_names
 from nes_hf.teaching.sentences import prepare_sentences
 
@@ -143,7 +144,8 @@ def teach(
     counts = tally_sentences((caption.text for caption in read_captions(source)), source.name) if source else {}
     paths, page = sample_photos(photos) if photos else [], name_beside(folder.resolve(), "{}-matches.html")
     if paths:
-        check_page_path(page)
+        check_new_file(page, overwrite=True)
+        check_page_path(page, TITLE)
     loaded = load_model(model, trainable=True, **loading)
     if not (new or counts or loaded.parts.lessons):
         raise NesError("Give names with --terms, sentences with --captions, or both.")

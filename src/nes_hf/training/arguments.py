@@ -73,6 +73,7 @@ class NesArguments(TrainingArguments):
     loss: str = setting("nde", "The regulariser of stage two.", ("te", "nde", "objl", "objmlm"))
     alpha: float = setting(0.99, "The weight of the likelihood; the regulariser gets the rest.")
     patience: int = setting(0, "Stop after so many validations without a gain; 0 never stops.")
+    instruction: str | None = setting(None, "For a chat-style captioner, what it is asked.")
     peft_rank: int = setting(0, "For a transformers captioner, train a LoRA adapter of this rank.")
 
     @property

@@ -109,7 +109,8 @@ def stage_two(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
     if arguments.patience and not arguments.eval_counterfactuals:
         raise NesError("Stopping on convergence needs --eval-counterfactuals.")
     set_seed(arguments.seed)
-    options = {"device": str(arguments.device), "trainable": True, "datastore": arguments.datastore}
+    options: dict[str, Any] = {"device": str(arguments.device), "trainable": True, "datastore": arguments.datastore}
+    options |= {"instruction": arguments.instruction} if arguments.instruction else {}
     captioner = load_captioner(
         arguments.model, arguments.held_out_heads, arguments.peft_rank, settings=settings, **options
     )

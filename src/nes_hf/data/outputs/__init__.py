@@ -6,7 +6,9 @@ from nes_hf.data.outputs.base import Output, Row
 from nes_hf.data.outputs.coco import CocoResults
 from nes_hf.data.outputs.csv_table import Csv, as_text
 from nes_hf.data.outputs.json_lines import JsonLines, Metadata, Terminal
+from nes_hf.data.outputs.parquet_table import Parquet
 from nes_hf.data.outputs.sidecars import Sidecars
+from nes_hf.data.outputs.xmp_sidecars import XmpSidecars
 from nes_hf.modeling.errors import NesError
 
 __all__ = ["OUTPUTS", "CocoResults", "Csv", "JsonLines", "Output", "Row", "Sidecars", "Terminal", "as_text"]
@@ -17,6 +19,8 @@ OUTPUTS: dict[str, type[Output]] = {
     "coco": CocoResults,
     "metadata": Metadata,
     "txt": Sidecars,
+    "xmp": XmpSidecars,
+    "parquet": Parquet,
 }
 FORMATS = tuple(OUTPUTS)
 

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,20 @@ Row = dict[str, Any]
 def encode_text(text: str) -> bytes:
     """Return UTF-8, in which a file name that is not valid Unicode becomes an escape that JSON reads back."""
     return text.encode("utf-8", "backslashreplace")
+
+
+def flat(rows: Iterable[Row]) -> list[Row]:
+    """Return the rows, with each that holds a photo's several `rows` replaced by those."""
+    return [one for row in rows for one in row.get("rows", [row])]
+
+
+def keyed(rows: Iterable[tuple[str | None, Row]]) -> dict[str, Row]:
+    """Return rows by their keys. Several with one key come back as one that holds their `rows`."""
+    groups: dict[str, list[Row]] = {}
+    for key, row in rows:
+        if key is not None:
+            groups.setdefault(key, []).append(row)
+    return {key: group[0] if len(group) == 1 else {"rows": group} for key, group in groups.items()}
 
 
 def append_bytes(path: Path, data: bytes) -> None:
@@ -39,9 +53,13 @@ class Output(ABC):
     written_whole = False  # then rows wait in a journal until the run stops
     holds_one_run = True  # and so refuses the captions of another model or other options
     drops_missing_photos = False
+    merges = False  # into what is there, so that only its log says which photos are done
+    leaves_out_doubtful = False  # rows that are marked for review
+    usual_tags = 0
 
     def __init__(self, path: Path, root: Path = Path()) -> None:
         self.path, self.root = path, root
+        self.earlier: Mapping[str, Row] = {}  # the rows that earlier runs wrote, by file name
 
     @classmethod
     def open(cls, path: Path | None, sources: Sequence[Path]) -> "Output":
@@ -49,6 +67,13 @@ class Output(ABC):
         if path is None:
             raise NesError("This format needs --output.")
         return cls(path, sources[0] if len(sources) == 1 and sources[0].is_dir() else Path())
+
+    def configure(self, extension: str | None = None, existing: str | None = None) -> None:
+        """Take the options of sidecars, or refuse them."""
+        if extension or existing:
+            raise NesError(
+                "--extension is for --format txt." if extension else "--existing is for --format txt and xmp."
+            )
 
     def hidden_file(self, ending: str) -> Path:
         """Return the path of a file that keeps something about this output."""
@@ -66,6 +91,10 @@ class Output(ABC):
         """Return a row as `read` gives it back if nobody edits it."""
         return row
 
+    def is_as_written(self, present: Row, row: Row) -> bool:
+        """Return whether what `read` gave for a photo is the row that was written."""
+        return flat([present]) == list(map(self.as_stored, flat([row])))
+
     def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
         """Return the rows by key: all of them, or those of these photos if there is no list of all."""
         return {}
@@ -78,13 +107,17 @@ class Output(ABC):
         """Take these photos' rows out, and change no other."""
         raise NotImplementedError
 
+    def withdraw(self, rows: Mapping[str, Row]) -> None:
+        """Take out these rows, given by key, which are still as they were written."""
+        self.remove(rows.keys())
+
     def repair(self, written: Sequence[Row]) -> None:  # noqa: B027  (most formats are never left half written)
         """Finish a row that a killed run cut short. `written` are the rows that it meant to write."""
 
     def holds_edits(self, written: Sequence[Row]) -> bool:
         """Return whether the file holds anything but these rows."""
-        ours = {self.key(row["file_name"]): self.as_stored(row) for row in written}
-        return any(ours.get(key) != row for key, row in self.read().items())
+        ours = {self.key(row["file_name"]): row for row in written}
+        return any(key not in ours or not self.is_as_written(row, ours[key]) for key, row in self.read().items())
 
     def clear(self, written: Sequence[Row], file_names: Collection[str]) -> None:
         """Start over, keeping a copy if the user wrote any of it."""
@@ -126,12 +159,8 @@ class LineOutput(Output):
         return True
 
     def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
-        """Return the rows by key. Several rows of one photo are an edit, and come back as one."""
-        rows: dict[str, Row] = {}
-        for _, key, row in self._parse(self._content()):
-            if key is not None:
-                rows[key] = {"rows": [rows[key], row]} if key in rows else row
-        return rows
+        """Return the rows by key. Several rows of one photo come back as one."""
+        return keyed((key, row) for _, key, row in self._parse(self._content()))
 
     def holds_edits(self, written: Sequence[Row]) -> bool:
         """Return whether the file holds anything but these rows, such as a line of notes."""
@@ -160,12 +189,12 @@ class LineOutput(Output):
         lines = content.splitlines(keepends=True)
         if content.endswith(b"\n") and self._keys_in(content) is not None:
             return
-        for count in range(1, min(len(lines), 8) + 1):  # a file name may hold line breaks
+        for count in range(1, min(len(lines), 24) + 1):  # a photo may have several rows, and its name line breaks
             head, tail = b"".join(lines[:-count]), b"".join(lines[-count:])
             present, opening = self._keys_in(head), head[: 1 << 16]
             for row in written if present is not None else ():
-                if self.key(row["file_name"]) not in (present or ()) and self._may_be_cut(row, opening):
-                    whole = self._render([row], opening)
+                if self.key(row["file_name"]) not in (present or ()) and self._may_be_cut(flat([row])[0], opening):
+                    whole = self._render(flat([row]), opening)
                     if whole.startswith(tail):
                         return append_bytes(self.path, whole[len(tail) :])
 

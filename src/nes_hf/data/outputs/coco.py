@@ -31,8 +31,8 @@ class CocoResults(Output):
             draft.write_text(json.dumps(rows), encoding="utf-8")
 
     def as_stored(self, row: Row) -> Row:
-        """Return the row's caption, which is all that `read` compares."""
-        return {"caption": row["caption"]}
+        """Return the row's caption, and any tags and marks."""
+        return {name: row[name] for name in ("caption", "tags", "truncated", "review") if name in row}
 
     def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
         """Return each row without its names. One that has only an id is of the photo with that id."""
@@ -52,7 +52,9 @@ class CocoResults(Output):
         for row in rows:
             key = image_key(names.clash(row["file_name"]) or row["file_name"])
             image = int(key) if key.isdecimal() else key
-            results.append({"image_id": image, "caption": row["caption"], "file_name": row["file_name"]})
+            results.append(
+                {"image_id": image, "caption": row["caption"], "file_name": row["file_name"]} | self.as_stored(row)
+            )
         self._save(results)
 
     def remove(self, keys: Collection[str]) -> None:

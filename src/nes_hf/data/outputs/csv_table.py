@@ -38,6 +38,11 @@ def _find_layout(opening: bytes) -> _Layout | None:
     return None
 
 
+def _columns(row: Row) -> list[str]:
+    """A row's keys. A caption's row has `truncated` only where that holds, so its column is always there."""
+    return [*(name for name in row if name != "truncated"), *["truncated"] * ("entities" in row)]
+
+
 class Csv(LineOutput):
     """A table with a header."""
 
@@ -55,7 +60,7 @@ class Csv(LineOutput):
     def _may_be_cut(self, row: Row, opening: bytes) -> bool:
         """Once columns were moved or deleted, a last row that is shorter than ours was shortened by the user."""
         layout = _find_layout(opening)
-        return layout is None or layout.columns == list(map(column_key, row))
+        return layout is None or layout.columns in (list(map(column_key, names)) for names in (row, _columns(row)))
 
     def _parse(self, content: bytes) -> list[tuple[bytes, str | None, Row]]:
         lines, layout = content.splitlines(keepends=True), _find_layout(content)
@@ -93,8 +98,8 @@ class Csv(LineOutput):
         text, layout = io.StringIO(), _find_layout(opening)
         if layout is None:
             text.write("" if opening else "\ufeff")
-            csv.writer(text).writerow(rows[0])
-            layout = _Layout(1, list(map(column_key, rows[0])), ",", "\r\n")
+            csv.writer(text).writerow(_columns(rows[0]))
+            layout = _Layout(1, list(map(column_key, _columns(rows[0]))), ",", "\r\n")
         for cells in map(self.as_stored, rows):
             # Written with both line ends, so that a cell with either is quoted.
             csv.writer(line := io.StringIO(), delimiter=layout.separator).writerow(

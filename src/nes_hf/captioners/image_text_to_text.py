@@ -1,0 +1,230 @@
+"""Any `AutoModelForImageTextToText` that reads a prompt with the photo, chat-style or not, such as SmolVLM."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import load_file, save
+from torch.nn.functional import pad
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+from transformers.utils import find_adapter_config_file
+
+from nes_hf.captioners.base import Captioner, Prepared
+from nes_hf.captioners.checked import Written
+from nes_hf.captioners.transformers_captioners import Generating, checker_options
+from nes_hf.data.digests import content_digest
+from nes_hf.modeling.constraints import Constraints
+from nes_hf.modeling.devices import choose_device, choose_dtype
+from nes_hf.modeling.errors import loading, require
+from nes_hf.modeling.hub_names import split_revision
+from nes_hf.modeling.photos import PhotoSource, load_photo
+from nes_hf.modeling.storage import digest, read_json
+from nes_hf.modeling.terms import check_length
+from nes_hf.preparation.cache import cached_file, photo_file
+from nes_hf.preparation.embedding import photo_digest
+
+INSTRUCTIONS = {
+    None: "Describe this photo in one sentence.",
+    "short": "Write a very short caption for this photo.",
+    "full": "Describe this photo in a few sentences.",
+}
+NEW_TOKENS = {None: 64, "short": 48, "full": 160}
+SIDE = 1024  # at which a large JPEG is decoded
+Inputs = dict[str, torch.Tensor]
+
+
+@dataclass(eq=False)
+class PromptedPhoto:
+    """A photo, what the frozen vision tower gave for it if that can be kept, and its tokens under each instruction."""
+
+    photo: PhotoSource
+    features: torch.Tensor | None = None
+    prompts: dict[str, Inputs] = field(default_factory=dict)
+
+
+def adapter_base(name: str, hub: dict[str, Any]) -> str | None:
+    """Return the name of the model that a peft adapter is for, or None for a whole model."""
+    path = find_adapter_config_file(name, **hub)
+    return read_json(Path(path))["base_model_name_or_path"] if path else None
+
+
+class ImageTextToText(Generating[PromptedPhoto]):
+    """Only its language model trains, whole or through a LoRA adapter, so its photos are encoded once."""
+
+    def __init__(self, name: str, hub: dict[str, Any], dtype: torch.dtype, instruction: str | None = None) -> None:
+        super().__init__()
+        with loading(f"the model {name}"):
+            base = adapter_base(name, hub)
+            source, options = (base, {}) if base else (name, hub)
+            source = str(Path(source).resolve()) if Path(source).is_dir() else source  # which an adapter will name
+            self.model = transformers.AutoModelForImageTextToText.from_pretrained(source, dtype=dtype, **options)
+            has_own = not base or any(Path(name).glob("*processor_config.json"))
+            self.processor = transformers.AutoProcessor.from_pretrained(
+                name if has_own else source, **(hub if has_own else {})
+            )
+            self.model.requires_grad_(False).get_decoder().requires_grad_(True)
+            # A list, so that the wrapper does not become a second owner of the weights.
+            self._adapter = (
+                [require("peft", "lora").PeftModel.from_pretrained(self.model, name, is_trainable=True, **hub)]
+                if base
+                else []
+            )
+        self.tokenizer, self.instruction = self.processor.tokenizer, instruction and check_length(instruction)
+        self.tokenizer.padding_side = "left"
+        if getattr(self.processor.image_processor, "do_image_splitting", False):
+            self.processor.image_processor.do_image_splitting = False  # a dozen tiles cost a dozen passes
+        self.is_chat = bool(getattr(self.processor, "chat_template", None))
+        self.lead = " " * (self.is_chat and not self._text("")[-1].isspace())
+        ends = self.model.generation_config.eos_token_id
+        ends = ends if isinstance(ends, list) else [self.tokenizer.eos_token_id if ends is None else ends]
+        self.end_token = self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in ends else ends[0]
+        self._arguments = inspect.signature(self.model.forward).parameters
+        self._tower_name = digest(content_digest(source) or [source, options.get("revision")], dtype)
+        self.redoes_whole_batch = not self._takes_features()
+
+    @classmethod
+    def load(cls, name: str | Path, held_out_heads: str | Path | None, peft_rank: int, **options: Any) -> Captioner:
+        """Return the model, with a new LoRA adapter of `peft_rank` if that is above 0."""
+        checking = checker_options(name, held_out_heads, options)
+        device, precision = choose_device(options.get("device", "auto")), options.get("precision", "auto")
+        dtype = torch.float32 if options.get("trainable") else choose_dtype(device, precision)
+        captioner = cls(*split_revision(str(name), {}), dtype, options.get("instruction"))
+        captioner.checker_name, captioner.checker_options = checking
+        if peft_rank and not captioner._adapter:
+            captioner._add_adapter(peft_rank)
+        return captioner.to(device).eval()
+
+    def _add_adapter(self, rank: int) -> None:
+        peft, trained = require("peft", "lora"), set(self.model.get_decoder().modules())
+        layers = [
+            name for name, part in self.model.named_modules() if part in trained and type(part) is torch.nn.Linear
+        ]
+        settings = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers)
+        self._adapter = [peft.get_peft_model(self.model, settings)]
+
+    def _takes_features(self) -> bool:
+        """Whether a photo's features can stand for all its inputs, as they cannot where the text needs its grid."""
+        names = set(self.processor.image_processor.model_input_names)
+        plain = names <= {"pixel_values", "pixel_attention_mask", "image_sizes", "num_crops"}
+        return plain and "mm_encoder_outputs" in self._arguments and not self.model.config.is_encoder_decoder
+
+    def _instruction(self, length: str | None) -> str:
+        return self.instruction or (INSTRUCTIONS[length] if self.is_chat else "")
+
+    def _text(self, instruction: str) -> str:
+        if not self.is_chat:
+            return instruction
+        content = [{"type": "image"}, {"type": "text", "text": instruction}]
+        return self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+
+    def _process(self, photos: Sequence[PhotoSource], instruction: str) -> Inputs:
+        images, text = [load_photo(photo, SIDE) for photo in photos], self._text(instruction)
+        has_start = bool(self.tokenizer.bos_token and text.startswith(self.tokenizer.bos_token))
+        inputs = self.processor(
+            images=[[image] for image in images] if self.is_chat else images,
+            text=[text] * len(images),
+            padding=True,
+            return_tensors="pt",
+            **{"add_special_tokens": False} if has_start else {},
+        )
+        return dict(inputs.to(self.model.device, self.model.dtype))
+
+    def _prompt(self, encoding: PromptedPhoto, instruction: str, inputs: Inputs | None = None) -> Inputs:
+        """The inputs that have a value for each token."""
+        if instruction not in encoding.prompts:
+            inputs = inputs or self._process([encoding.photo], instruction)
+            shape = inputs["input_ids"].shape
+            encoding.prompts[instruction] = {name: value[0] for name, value in inputs.items() if value.shape == shape}
+        return encoding.prompts[instruction]
+
+    @torch.no_grad()
+    def _features(self, encoding: PromptedPhoto) -> torch.Tensor:
+        inputs = self._process([encoding.photo], self._instruction(None))
+        self._prompt(encoding, self._instruction(None), inputs)
+        encode = self.model.base_model.get_image_features
+        wanted = {name: value for name, value in inputs.items() if name in inspect.signature(encode).parameters}
+        return encode(**wanted, return_dict=True).pooler_output[0].cpu().contiguous()
+
+    def prepare(self, photo: PhotoSource, verify: bool = False) -> Prepared:
+        """Decode the photo."""
+        return Prepared(load_photo(photo, SIDE), {})
+
+    def encode_prepared(self, prepared: Sequence[Prepared]) -> list[PromptedPhoto]:
+        """Run the vision tower, and leave nothing in the cache."""
+        encodings = [PromptedPhoto(photo) for photo, _ in prepared if photo]
+        for encoding in () if self.redoes_whole_batch else encodings:
+            encoding.features = self._features(encoding)
+        return encodings
+
+    def encode_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> list[PromptedPhoto]:
+        """Run the vision tower through the cache."""
+        encodings = [PromptedPhoto(photo_file(photo) if isinstance(photo, bytes) else photo) for photo in photos]
+        for encoding in () if self.redoes_whole_batch else encodings:
+            name = f"features-{self._tower_name}/{photo_digest(encoding.photo)}"
+            path = cached_file(name, lambda: save({"features": self._features(encoding)}))  # noqa: B023
+            encoding.features = load_file(path)["features"]
+        return encodings
+
+    def photo_of(self, encoding: PromptedPhoto) -> PhotoSource:
+        """Return the photo that was encoded."""
+        return encoding.photo
+
+    def _inputs(self, encodings: Sequence[PromptedPhoto], instruction: str) -> dict[str, Any]:
+        """A batch, padded on the left. Beams expand the features in place, so each call gets its own."""
+        if self.redoes_whole_batch:
+            return self._process([encoding.photo for encoding in encodings], instruction)
+        prompts = [self._prompt(encoding, instruction) for encoding in encodings]
+        longest, blank = max(len(prompt["input_ids"]) for prompt in prompts), self.tokenizer.pad_token_id or 0
+        inputs: dict[str, Any] = {
+            name: torch.stack(
+                [pad(one[name], (longest - len(one[name]), 0), value=blank * (name == "input_ids")) for one in prompts]
+            )
+            for name in prompts[0]
+        }
+        features = [encoding.features.to(self.model.device) for encoding in encodings if encoding.features is not None]
+        return inputs | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=features)}}
+
+    def write(
+        self,
+        encodings: Sequence[PromptedPhoto],
+        constraints: Sequence[Constraints],
+        length: str | None,
+        **generation: Any,
+    ) -> list[list[Written]]:
+        """Generate greedily, or with beams where several texts or a required word need them."""
+        beams = max(generation.get("num_return_sequences", 1), 3 * any(rule.required for rule in constraints))
+        usual = {"max_new_tokens": NEW_TOKENS[length], "do_sample": False}
+        usual |= {} if generation.get("do_sample") else {"num_beams": beams}
+        inputs = self._inputs(encodings, self._instruction(length))
+        return self.generate(inputs, len(encodings), constraints, usual | generation)
+
+    def tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Return a reply's tokens, with any space that it opens with, and the characters that each covers."""
+        tokens, offsets = super().tokenize(self.lead + text)
+        return tokens, [(max(0, start - len(self.lead)), end - len(self.lead)) for start, end in offsets]
+
+    def logits(self, encodings: Sequence[PromptedPhoto], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """Return the logits of a reply's tokens alone."""
+        inputs = self._inputs(encodings, self._instruction(None))
+        if self.model.config.is_encoder_decoder:
+            start = torch.full_like(ids[:, :1], self.model.generation_config.decoder_start_token_id)
+            return self.model(**inputs, decoder_input_ids=torch.cat([start, ids[:, :-1]], 1)).logits
+        shape, reply = (
+            inputs["input_ids"].shape,
+            {"input_ids": ids[:, :-1], "attention_mask": torch.ones_like(ids[:, 1:])},
+        )
+        for name in [name for name, value in inputs.items() if torch.is_tensor(value) and value.shape == shape]:
+            inputs[name] = torch.cat([inputs[name], reply.get(name, torch.zeros_like(ids[:, 1:]))], 1)
+        last = {"logits_to_keep": ids.shape[1], "use_cache": False}
+        return self.model(**inputs, **{name: last[name] for name in last if name in self._arguments}).logits[
+            :, -ids.shape[1] :
+        ]
+
+    def save_pretrained(self, folder: Path) -> None:
+        """Save the adapter alone if there is one, or else the model, and the processor."""
+        for part in (*(self._adapter or [self.model]), self.processor):
+            part.save_pretrained(folder)

@@ -1,0 +1,141 @@
+"""What is done to each photo, captioning or checking, in a form that can be sent to another process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nes_hf.captioners.base import Captioner
+from nes_hf.captioners.kinds import load_captioner
+from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.captioning.batches import Fail, describe_batches, prepared_batches
+from nes_hf.checking.checker import Checker
+from nes_hf.data.digests import content_digest
+from nes_hf.data.inputs import Input, Sample
+from nes_hf.data.outputs import Row
+from nes_hf.hub.loading import identity_of, model_digest
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.storage import digest
+
+DETAILS = ("entity_scores", "retrieved_captions", "noun_confidence", "taught_names")
+
+
+@dataclass
+class Job(ABC):
+    """A model, how it is loaded, and the options of its work. The model loads on first use, and is never sent."""
+
+    model: str | Path
+    loading: dict[str, Any]
+    batch_size: int = 32
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("captioner", "checker")}
+
+    @cached_property
+    def captioner(self) -> Captioner:
+        """The loaded model."""
+        return load_captioner(self.model, **self.loading)
+
+    @abstractmethod
+    def batches(self, photos: Iterable[Input | Sample], fail: Fail) -> Iterator[list[Row]]:
+        """Yield a row for each photo that can be read, a batch at a time."""
+
+    @property
+    @abstractmethod
+    def choices(self) -> list[object]:
+        """The options that decide the rows."""
+
+    def identity(self) -> dict[str, str]:
+        """Return a digest of each thing that decides the rows, under the name that a message gives it."""
+        detector, datastore = (
+            self.captioner.detector_name if self.options.get("verify") else None,
+            self.loading.get("datastore"),
+        )
+        facts = {
+            "model": identity_of(self.model),
+            "datastore": datastore and identity_of(datastore),
+            "set of options": self.choices,
+            "version of the model": model_digest(self.model),
+            "detector": content_digest(detector),
+        }
+        return {name: digest(value) for name, value in facts.items()}
+
+
+@dataclass
+class CaptionJob(Job):
+    """Captioning, with what is pasted on each caption and the confidence under which a row is marked for review."""
+
+    details: bool = False
+    prefix: str = ""
+    suffix: str = ""
+    min_confidence: float | None = None
+
+    @property
+    def choices(self) -> list[object]:
+        """The options that decide the rows. Those that are not given do not count, as in outputs older than they."""
+        later = {"prefix": self.prefix, "suffix": self.suffix, "min_confidence": self.min_confidence}
+        later |= {name: self.loading.get(name) for name in ("instruction", "checker")}
+        given = {name: value for name, value in later.items() if value not in (None, "")}
+        return [self.options, self.loading.get("settings"), self.details, *([given] if given else [])]
+
+    def _finished(self, row: Row) -> Row:
+        hidden = () if self.details else DETAILS
+        row = {key: value for key, value in row.items() if value is not None and key not in hidden}
+        after = " " * (self.suffix[:1] not in ("", " ", ",", ";", ".")) + self.suffix
+        row["caption"] = self.prefix + " " * (self.prefix[-1:] not in ("", " ")) + row["caption"] + after
+        if self.min_confidence is not None:
+            if "confidence" not in row:
+                raise NesError("--min-confidence needs a model that has confidence. `nes-hf calibrate` gives it one.")
+            row["review"] = row["confidence"] < self.min_confidence
+        return row
+
+    def batches(self, photos: Iterable[Input | Sample], fail: Fail) -> Iterator[list[Row]]:
+        """Yield each photo's caption."""
+        for rows in describe_batches(self.captioner, photos, self.batch_size, fail, **self.options):
+            yield list(map(self._finished, rows))
+
+
+@dataclass
+class CheckJob(Job):
+    """Checking. A photo's row holds the `rows` of its captions."""
+
+    @cached_property
+    def checker(self) -> Checker:
+        """What judges the captions."""
+        if not isinstance(self.captioner, NesCaptioner):
+            raise NesError(f"{self.model} is no NES model, and so has no evidence to check captions by.")
+        return Checker.of(self.captioner.model)
+
+    @property
+    def choices(self) -> list[object]:
+        """The options that decide the rows."""
+        return ["check", self.options, self.loading.get("settings")]
+
+    def batches(self, photos: Iterable[Input | Sample], fail: Fail) -> Iterator[list[Row]]:
+        """Yield the checks of each photo's captions."""
+        checker, verify = self.checker, self.options.get("verify", False)
+
+        def captioned() -> Iterator[Sample]:
+            for photo in photos:
+                if isinstance(photo, Sample) and photo.captions:
+                    yield photo
+                else:
+                    fail(photo.file_name, "It has no caption.")
+
+        for batch in prepared_batches(self.captioner, captioned(), self.batch_size, fail, verify):
+            samples, prepared = zip(*batch, strict=True)
+            readings = self.captioner.encode_prepared(prepared)
+            drafts = checker.model.start_drafts(readings, [photo for photo, _ in prepared], verify)
+            checks = checker.check(
+                readings, [sample.captions for sample in samples], [draft.verdicts for draft in drafts]
+            )
+            yield [
+                {
+                    "file_name": sample.file_name,
+                    "rows": [{"file_name": sample.file_name} | check.row() for check in own],
+                }
+                for sample, own in zip(samples, checks, strict=True)
+            ]

@@ -1,0 +1,1 @@
+"""Judging captions by the evidence in their photos, whoever wrote them."""

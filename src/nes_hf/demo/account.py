@@ -1,0 +1,93 @@
+"""A description as HTML, escaped since captions come from a user's corpus."""
+
+from collections.abc import Iterable
+from html import escape
+
+from PIL import Image, ImageDraw
+
+from nes_hf.counterfactual.regions import outline
+from nes_hf.modeling.description import Description
+from nes_hf.modeling.terms import TermList, plurals
+from nes_hf.preparation.tagging import SYNONYMS
+
+CSS = """
+.said { font-size: 1.45em; line-height: 1.3; margin: 0 0 .2em; overflow-wrap: anywhere }
+.account h4 { margin: .9em 0 .25em; font-size: 1em } .account ol { margin: 0; padding-left: 1.4em }
+.account li { margin: 0 } .account small { font-weight: 400; opacity: .75 }
+.chip { display: inline-block; margin: 2px; padding: 1px 9px; border-radius: 1em; background: #8882 }
+.said span { border-radius: .25em; padding: 0 .1em } .problem { padding: .6em .8em; border-radius: .4em }
+.kept, .likely { background: #2a95 } .unsure { background: #fb26 } .rejected, .unlikely, .problem { background: #e544 }
+"""
+LEVELS = ((0.75, "likely"), (0.4, "unsure"), (0.0, "unlikely"))
+VERDICTS = ((0.9, "Very likely right"), (0.75, "Probably right"), (0.5, "Unsure"), (0.0, "Doubtful"))
+
+
+def _grade(chance: float, grades: Iterable[tuple[float, str]]) -> str:
+    return next(name for least, name in grades if chance >= least)
+
+
+def _chances(chances: Iterable[tuple[str, float]]) -> str:
+    chips = (
+        f'<span class="chip {_grade(chance, LEVELS)}">{escape(name)} {chance:.0%}</span>' for name, chance in chances
+    )
+    return " ".join(chips) or "none"
+
+
+def _coloured(caption: str, nouns: dict[str, float]) -> str:
+    forms = {noun: [noun, *plurals(noun), *SYNONYMS.forms.get(noun, ())] for noun in nouns}
+    pieces, position = [], 0
+    for noun, start, end in TermList(forms).mentions(caption):
+        level = _grade(nouns[noun], LEVELS)
+        pieces += [escape(caption[position:start]), f'<span class="{level}">{escape(caption[start:end])}</span>']
+        position = end
+    return "".join(pieces) + escape(caption[position:])
+
+
+def _heading(title: str, meaning: str) -> str:
+    return f"<h4>{title} <small>{meaning}</small></h4>"
+
+
+def message_html(text: str) -> str:
+    """Return a message about something that went wrong."""
+    return f'<p class="problem" role="alert">{escape(text)}</p>'
+
+
+def description_html(described: Description, before: Description | None = None) -> str:
+    """Return a description, with its confidence in words and each noun coloured by its own."""
+    nouns = described.noun_confidence or {}
+    parts = [f'<p class="said">{_coloured(described.caption, nouns)}</p>']
+    if described.truncated:
+        parts.append(message_html("The token limit cut this caption."))
+    if (confidence := described.confidence) is not None:
+        meaning = "chance that it names nothing that is not there"
+        parts.append(f"<p><b>{_grade(confidence, VERDICTS)}:</b> a {confidence:.0%} {meaning}.</p>")
+        parts += [_heading("Nouns", "green is likely there, amber unsure, red unlikely"), _chances(nouns.items())]
+    if described.taught_names:
+        chances = ((found["name"], found["confidence"]) for found in described.taught_names)
+        parts += [_heading("Taught names", "the chance that each is the right one"), _chances(chances)]
+    if before:
+        parts.append(f"<h4>Before painting</h4><p>{escape(before.caption)}</p>")
+    if described.verified is not None:
+        scores = ((found["noun"], found["score"]) for found in described.verified)
+        parts += [_heading("Verified", "the detector's score"), _chances(scores)]
+    for kind, names, meaning in (
+        ("kept", described.entities, "what the caption was built from"),
+        ("rejected", described.rejected_entities, "suggested, but passed over"),
+    ):
+        chips = " ".join(f'<span class="chip">{escape(name)}</span>' for name in names)
+        parts += [_heading(f"{kind.title()} entities", meaning), chips or "none"]
+    retrieved = "".join(f"<li>{escape(text)}</li>" for text in described.retrieved_captions)
+    parts += [_heading("Retrieved captions", "the nearest in the datastore"), f"<ol>{retrieved}</ol>"]
+    return f'<div class="account">{"".join(parts)}</div>'
+
+
+def with_boxes(photo: Image.Image, described: Description) -> Image.Image:
+    """Return the photo with the detector's boxes drawn and named."""
+    size = max(12, max(photo.size) // 30)
+    for verdict in described.verified or ():
+        photo = outline(photo, verdict["boxes"])
+        for left, top, *_ in verdict["boxes"]:
+            ImageDraw.Draw(photo).text(
+                (left + 4, top + 2), verdict["noun"], "white", font_size=size, stroke_width=2, stroke_fill="black"
+            )
+    return photo

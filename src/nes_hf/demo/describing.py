@@ -1,0 +1,61 @@
+"""What the page asks of a captioner: a painted photo's description, under a visitor's own names and words."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from PIL import Image
+
+from nes_hf.captioners.base import Captioner
+from nes_hf.captioners.nes import NesCaptioner
+from nes_hf.data.name_lists import parse_names
+from nes_hf.demo.account import description_html, with_boxes
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.lessons import Lesson
+from nes_hf.modeling.photos import load_photo
+from nes_hf.teaching.run import add_lessons
+
+MOST_NAMES = 200
+NO_PHOTO = "<p>Drop a photo anywhere on the page, or press Upload.</p>"
+
+
+def word_options(require: str, forbid: str) -> dict[str, list[str]]:
+    """Return the options of `describe` for two fields of words between commas."""
+    fields = {"require": require, "forbid": forbid}
+    return {name: [word for word in re.split("[,;]", text) if word.strip()] for name, text in fields.items()}
+
+
+def painted_photo(canvas: dict[str, Any] | None) -> Image.Image | None:
+    """Return the editor's photo as it was painted, or None if nothing was."""
+    return load_photo(canvas["composite"]) if canvas and any(layer.getbbox() for layer in canvas["layers"]) else None
+
+
+def describe_canvas(
+    captioner: Captioner, canvas: dict[str, Any] | None, verify: bool, **options: Any
+) -> tuple[str, Image.Image | None]:
+    """Return the description of the photo as painted and, if it was verified, the photo with its boxes."""
+    if not canvas or canvas["background"] is None or canvas["background"].getbbox() is None:
+        return NO_PHOTO, None
+    photos = [*filter(None, [painted_photo(canvas)]), load_photo(canvas["background"])]
+    prepared = [captioner.prepare(photo, verify) for photo in photos]
+    described = captioner.describe_prepared(prepared, verify=verify, **options)
+    return description_html(*described), with_boxes(photos[0], described[0]) if verify else None
+
+
+@contextmanager
+def knowing_names(captioner: Captioner, text: str) -> Iterator[None]:
+    """Have a captioner know the names in a text for the length of a `with` block, so that no other visitor does."""
+    if not text.strip():
+        yield
+        return
+    if not isinstance(captioner, NesCaptioner):
+        raise NesError("Only an NES model can be taught names.")
+    if len(names := parse_names(text)) > MOST_NAMES:
+        raise NesError(f"The box takes {MOST_NAMES} names. `nes-hf teach` takes more.")
+    parts = captioner.model.parts
+    earlier, parts.lessons = parts.lessons, add_lessons(captioner.model, [Lesson("demo", names)])
+    try:
+        yield
+    finally:
+        parts.lessons = earlier

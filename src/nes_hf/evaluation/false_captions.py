@@ -1,0 +1,60 @@
+"""Captions that are known to be false: read from a file, or made by changing a word of a true one."""
+
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nes_hf.checking.claims import Claim
+from nes_hf.data.captions import Source, read_records
+from nes_hf.evaluation.benchmark import Item
+from nes_hf.modeling.confidence import object_of
+from nes_hf.modeling.entities import Reading
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.selection import COLOURS
+from nes_hf.modeling.terms import words_of
+from nes_hf.modeling.wording import with_name
+
+
+class Contrast(NamedTuple):
+    """A photo's file name, a true caption of it, a false one, and how that was made false."""
+
+    file_name: str
+    caption: str
+    negative_caption: str
+    kind: str = ""
+
+
+def read_contrasts(path: str | Path) -> list[Contrast]:
+    """Return the rows of a table or JSON Lines file with `file_name`, `caption` and `negative_caption`."""
+    contrasts = []
+    for where, record in read_records(Source(str(path))):
+        if missing := [name for name in Contrast._fields[:3] if not record.get(name)]:
+            raise NesError(f"{path}, {where}: it has no {missing[0]}.")
+        contrasts.append(Contrast(*(" ".join(str(record.get(name) or "").split()) for name in Contrast._fields)))
+    return contrasts
+
+
+def new_claims(claims: Sequence[Claim], true_claims: Sequence[Claim], true_caption: str) -> list[Claim]:
+    """Return the claims of a false caption that its true twin does not make."""
+    made = {claim.term for claim in true_claims} | set(words_of(true_caption))
+    return [claim for claim in claims if claim.term not in made]
+
+
+def falsify(
+    caption: str, claims: Sequence[Claim], item: Item, reading: Reading, others: Sequence[Claim], draw: random.Random
+) -> Iterator[str]:
+    """Yield the caption with one claim changed to one of its kind: from a retrieved caption, or from `others`."""
+    said = {word for text in item.references for word in words_of(text)}
+    likely = sorted({noun for entry in reading.retrieved for noun in entry.entities if object_of(noun)})
+    for claim in draw.sample(list(claims), min(2, len(claims))):
+        is_colour = claim.term in COLOURS
+        pool = [other.term for other in others if other.kind == claim.kind and (other.term in COLOURS) == is_colour]
+        pool = likely if claim.kind == "object" and draw.random() < 0.5 else pool
+        absent = [
+            term
+            for term in pool
+            if said.isdisjoint(words_of(term)) and (claim.kind == "person" or object_of(term) not in item.truth)
+        ]
+        if absent and claim.kind != "person":  # a man is a player and a skier too, so only a file's rows say otherwise
+            yield with_name(caption, claim.start, claim.end, draw.choice(absent))

@@ -1,0 +1,125 @@
+"""Any transformers captioner: its rows, its constraints, its verification, and See or Guess on it."""
+
+import json
+
+import peft
+import pytest
+import tiny
+import torch
+import transformers
+
+import nes_hf
+from nes_hf.captioners.checked import Written
+from nes_hf.demo.page import EXAMPLE
+from nes_hf.modeling.terms import words_of
+
+WRITERS = {
+    "chat": tiny.write_chat_captioner,
+    "git": tiny.write_git,
+    "blip": lambda folder: tiny.write_captioner(folder, "blip"),
+}
+
+
+@pytest.fixture(scope="module", params=WRITERS)
+def source(request, tmp_path_factory):
+    return WRITERS[request.param](tmp_path_factory.mktemp(request.param))
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    return tiny.write_chat_captioner(tmp_path_factory.mktemp("chat"))
+
+
+def test_rows_have_the_same_keys_and_obey_the_users_words(cli, source, calibrated, photos):
+    def caption(*flags):
+        status, output, messages = cli("caption", photos[0], "--model", source, "--checker", calibrated, *flags)
+        assert status == 0, messages
+        return json.loads(output)
+
+    ours, plain = json.loads(cli("caption", photos[0], "--model", calibrated)[1]), caption("--max-new-tokens", 8)
+    assert plain.keys() - {"truncated"} == ours.keys()
+    word = max(words_of(plain["caption"]), key=len)
+    said = caption("--forbid", word, "--require", "photo", "--prompt", "one of", "--max-new-tokens", 16)["caption"]
+    assert said.startswith("one of") and "photo" in words_of(said) and word not in words_of(said)
+    assert "takes no --datastore" in cli("caption", photos[0], "--model", source, "--datastore", "any")[2]
+
+
+def test_verifying_writes_again_without_encoding_again(source, calibrated, photos, tmp_path, monkeypatch):
+    settings = {"detector": tiny.write_detr(tmp_path, "dog")}
+    captioner, passes, rules = nes_hf.load_captioner(source, checker=calibrated, settings=settings), [], []
+    patches = next(part for part in captioner.model.modules() if isinstance(part, torch.nn.Conv2d))
+    patches.register_forward_hook(lambda *_: passes.append(1))
+    write = captioner.write
+
+    def inventing(encodings, constraints, length, **generation):
+        write(encodings, constraints, length, max_new_tokens=2)
+        rules.append(constraints[0])
+        return [[Written("A dog." if rule.forbids("pony") else "A dog and a horse.")] for rule in constraints]
+
+    monkeypatch.setattr(captioner, "write", inventing)
+    (described,) = captioner.describe_prepared([captioner.prepare(photos[0])], verify=True)
+    assert (described.caption, described.rejected_entities, described.entities) == ("A dog.", ["horse"], ["dog"])
+    assert len(rules) == 2 and len(passes) == 1
+
+
+def test_logits_are_those_of_generation(source, photos):
+    captioner = nes_hf.load_captioner(source, precision="float32")
+    encodings = captioner.encode_photos(photos[:2], [])
+    is_chat = hasattr(captioner, "is_chat")
+    inputs = (
+        captioner._process(photos[:2], captioner._instruction(None))
+        if is_chat
+        else {"pixel_values": captioner._pixels(photos[:2])}
+    )
+    options = {"max_new_tokens": 3, "min_new_tokens": 3, "return_dict_in_generate": True, "output_logits": True}
+    generated = captioner.model.generate(**inputs, **options)
+    ours = captioner.log_probs(encodings, generated.sequences[:, -3:].tolist())
+    torch.testing.assert_close(ours, torch.stack(generated.logits, 1).log_softmax(-1), atol=1e-4, rtol=1e-4)
+
+
+def test_kept_features_give_each_photo_its_own_caption_every_time(chat, photos):
+    captioner, options = nes_hf.load_captioner(chat, precision="float32"), {"num_beams": 2, "max_new_tokens": 6}
+    encodings = captioner.encode_photos(photos[:6:5], [])
+    first = captioner.captions(encodings, **options)
+    assert captioner.captions(encodings, **options) == first
+    captioner.redoes_whole_batch = True
+    assert captioner.captions(encodings, **options) == first
+    captioner.instruction = "A dog on the"
+    assert captioner.captions(encodings, **options) != first
+
+
+def test_flags_of_the_other_kind_get_a_message(cli, checkpoint, photos, tmp_path):
+    for model in (checkpoint, tiny.write_git(tmp_path)):
+        assert "takes no instruction" in cli("caption", photos[0], "--model", model, "--instruction", "Be brief.")[2]
+
+
+def test_an_adapter_trains_and_loads_with_the_standard_calls(cli, chat, world, photos, tmp_path):
+    data, instances = tmp_path / "data", world / "instances.json"
+    nes_hf.build_counterfactuals(world / "captions.json", data, world / "images", chat, instances=instances, limit=2)
+    run = {"max_steps": 6, "logging_steps": 3, "learning_rate": 1e-2, "precision": "float32", "disable_tqdm": True}
+    out = nes_hf.train("smolvlm", model=chat, counterfactuals=data, output_dir=tmp_path / "out", **run)
+    first, last = json.loads((out / "trainer_state.json").read_text())["log_history"][:2]
+    assert last["loss"] < first["loss"] and "nde_loss" in last
+
+    load, ours = (
+        transformers.AutoModelForImageTextToText.from_pretrained,
+        nes_hf.load_captioner(out, precision="float32"),
+    )
+    inputs, adapted = ours._process(photos[:1], "A"), peft.PeftModel.from_pretrained(load(chat), out)
+    assert all("text_model" in name for name, _ in adapted.named_parameters() if "lora_" in name)
+    for model in (adapted, load(out)):
+        torch.testing.assert_close(model(**inputs).logits, ours.model(**inputs).logits)
+    assert not torch.allclose(load(chat)(**inputs).logits, ours.model(**inputs).logits)
+    explained = cli("explain", photos[0], "--model", out, "--caption", "A dog.", "--grid", 1, "--output", out / "a.png")
+    assert json.loads(explained[1])["nouns"][0]["noun"] == "dog"
+
+
+def test_smolvlm_with_its_real_weights(starter):
+    try:
+        captioner = nes_hf.load_captioner("HuggingFaceTB/SmolVLM-256M-Instruct")
+    except nes_hf.NesError as error:
+        pytest.skip(f"SmolVLM cannot be downloaded: {error}")
+    encodings = captioner.encode_prepared([captioner.prepare(EXAMPLE)])
+    ((described,),) = captioner.describe(encodings, length="short")
+    assert "cat" in described.entities and described.confidence > 0.1
+    assert "cat" not in words_of(captioner.describe(encodings, forbid="cat", length="short")[0][0].caption)
