@@ -38,7 +38,7 @@ def shortened(text: str, nouns: TermList) -> str:
 
 def is_plural(name: str) -> bool:
     """Return whether a name looks like a common noun's plural, as "chimes" does and "Great Pyrenees" does not."""
-    return bool(re.search(r"(?:^|\s)[a-z]{2,}[^isu\W]s$", name))
+    return bool(re.search(r"(?:^|\s)[a-z]{2,}[^isu\W]s$|^skis$", name))
 
 
 def plural_of(name: str) -> str:

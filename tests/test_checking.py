@@ -41,7 +41,8 @@ def test_claims_are_nouns_and_the_attributes_of_each():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_claims_of_any_text_lie_apart_and_inside_their_sentences(seed):
-    draw, words = random.Random(seed), "a no red and , . İ dog hot lemur is riding - 7 Café orange \n".split(" ")
+    draw = random.Random(seed)
+    words = ["a", "no", "red", "and", ",", ".", "İ", "dog", "hot", "lemur", "is", "riding", "-", "7", "orange", "\n"]
     found = find_claims("".join(draw.choice(words) + draw.choice(["", " ", " "]) for _ in range(40)), NOUNS, COMMON)
     assert all(claim.sentence[0] <= claim.start < claim.end <= claim.sentence[1] for claim in found)
     assert [edge for claim in found for edge in claim[:2]] == sorted(edge for claim in found for edge in claim[:2])

@@ -1,51 +1,163 @@
+"""The demo and the report, in a browser. The tiny model sees a dog in the first photo and a cat in the fourth."""
+
+import base64
+import io
+import json
 import shutil
-from pathlib import Path
+import socket
+import threading
 
 import pytest
+import tiny
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+import nes_hf
 from nes_hf.demo import CSS, build_demo, description_html
 from nes_hf.modeling.description import Description
 
-CAT = Path(__file__).parent.parent / "docs" / "images" / "cat.jpg"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+DROP = """files => {
+    const dataTransfer = new DataTransfer();
+    for (const [name, content] of Object.entries(files))
+        dataTransfer.items.add(new File([Uint8Array.from(atob(content), letter => letter.charCodeAt(0))], name));
+    document.querySelector(".pixi-target").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+}"""
+expect.set_options(timeout=20_000)
 
 
 def test_text_stays_text():
-    assert "<b>" not in description_html(Description("<b>", ["<b>"], [], {"<b>": 0.5}, ["<b>"], 0.5, {"<b>": 0.5}))
+    assert "<i>" not in description_html(Description("<i>", ["<i>"], [], {"<i>": 0.5}, ["<i>"], 0.5, {"<i>": 0.5}))
 
 
-def use_demo(page, address):
-    """Drop the photo, paint it black, and return the first caption and what was retrieved for it."""
+def test_a_port_in_use_is_named(cli):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        status, _, message = cli("demo", "--port", server.getsockname()[1])
+    assert status == 2 and "--port" in message
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no Chromium on the PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def captioner(calibrated, tmp_path_factory):
+    return nes_hf.load_captioner(
+        calibrated, settings={"detector": tiny.write_detr(tmp_path_factory.mktemp("detr"), "dog")}
+    )
+
+
+@pytest.fixture(scope="module")
+def page(browser, captioner):
+    demo = build_demo(captioner)
+    _, address, _ = demo.launch(server_name="127.0.0.1", css=CSS, ssr_mode=False, prevent_thread_lock=True, quiet=True)
+    page = browser.new_page()
     page.route(lambda url: not url.startswith((address, "blob:", "data:")), lambda route: route.abort())
     page.goto(address)
-    page.locator(".pixi-target canvas").wait_for(state="attached")
-    page.locator("input[type=file]").first.set_input_files(CAT)
-    expect(page.locator(".said")).to_contain_text("cat", timeout=90_000)
-    before = page.locator(".said").inner_text(), page.locator(".account ol").inner_text()
+    expect(page.locator(".said")).to_be_visible()  # of the example
+    yield page
+    page.close()
+    demo.close()
+
+
+def drop(page, files):
+    page.evaluate(DROP, {name: base64.b64encode(content).decode() for name, content in files.items()})
+
+
+def show(page, photo, word):
+    page.get_by_role("button", name="Clear", exact=True).click()
+    expect(page.locator(".said")).to_have_count(0)
+    drop(page, {photo.name: photo.read_bytes()})
+    expect(page.locator(".said")).to_contain_text(word)
+
+
+def test_nothing_stale_stays_beside_a_photo(page, photos, captioner, monkeypatch):
+    for name in ("damaged.png", "notes.txt"):
+        show(page, photos[0], "dog")
+        drop(page, {name: photos[0].read_bytes()[:60] if name == "damaged.png" else b"Words."})
+        expect(page.get_by_role("alert").filter(has_text=name)).to_be_visible()
+        expect(page.locator(".said")).to_have_count(0)
+
+    started, go_on, describe = threading.Event(), threading.Semaphore(0), captioner.describe_prepared
+
+    def slowly(*arguments, **options):
+        started.set()
+        assert go_on.acquire(timeout=60)
+        return describe(*arguments, **options)
+
+    monkeypatch.setattr(captioner, "describe_prepared", slowly)
+    drop(page, {"first.png": photos[0].read_bytes()})
+    while not started.is_set():
+        page.wait_for_timeout(50)
+    started.clear()
+    drop(page, {"second.png": photos[3].read_bytes(), "marker.txt": b"Words."})
+    expect(page.get_by_role("alert").filter(has_text="marker.txt")).to_be_visible()
+    go_on.release()
+    while not started.is_set():
+        page.wait_for_timeout(50)
+    page.wait_for_timeout(500)
+    assert page.locator(".said").count() == 0
+    go_on.release()
+    expect(page.locator(".said")).to_contain_text("cat")
+
+
+def test_words_names_and_verifying(page, photos):
+    show(page, photos[0], "dog")
+    expect(page.locator(".said .likely").first).to_have_text("dog")
+    expect(page.get_by_text("chance that it names nothing")).to_be_visible()
+    page.get_by_label("Verify with a detector").check()
+    expect(page.get_by_text("the detector's score")).to_be_visible()
+    page.get_by_label("Verify with a detector").uncheck()
+    for required, forbidden, shown in (("street", "grass", ".said"), ("grass", "grass", ".problem")):
+        page.get_by_label("Require").fill(required)
+        page.get_by_label("Forbid").fill(forbidden)
+        page.get_by_role("button", name="Caption", exact=True).click()
+        expect(page.locator(shown)).to_contain_text(required)
+    expect(page.locator(".said")).to_have_count(0)
+    for label in ("Require", "Forbid"):
+        page.get_by_label(label).fill("")
+    page.get_by_label("Names to teach").fill("Rex,bus,dog")
+    page.get_by_role("button", name="Caption", exact=True).click()
+    expect(page.locator(".account")).to_contain_text("Rex")
+    page.get_by_label("Names to teach").fill("")
+
+
+def test_uploading_several_photos_and_painting(page, photos):
+    show(page, photos[0], "dog")
+    Image.open(photos[3]).save(tiff := io.BytesIO(), "TIFF")
+    files = {"=cat.tiff": tiff.getvalue(), "dog.png": photos[0].read_bytes()}
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Upload", exact=True).click()
+    chooser.value.set_files([{"name": name, "mimeType": "image/*", "buffer": data} for name, data in files.items()])
+    expect(page.locator(".said")).to_contain_text("cat")
+    with page.expect_download() as download:
+        page.get_by_text("Download the captions").click()
+    _, cat, dog = download.value.path().read_text().splitlines()
+    assert "cat" in cat.split(",")[1] and "dog" in dog.split(",")[1] and not cat.startswith("=")
+
     page.get_by_role("button", name="Brush", exact=True).click()
     box = page.locator(".pixi-target canvas").bounding_box()
-    for row in range(3, 9):
-        page.mouse.move(box["x"] + 0.25 * box["width"], box["y"] + row / 11 * box["height"])
-        page.mouse.down()
-        page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + row / 11 * box["height"], steps=3)
-        page.mouse.up()
+    page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 0.5 * box["height"])
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.52 * box["width"], box["y"] + 0.5 * box["height"], steps=3)
+    page.mouse.up()
     page.get_by_role("button", name="Caption", exact=True).click()
-    expect(page.get_by_text("Before painting")).to_be_visible(timeout=90_000)
-    return before
+    expect(page.get_by_text("Before painting")).to_be_visible()
 
 
-def test_the_page_in_a_browser(starter):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("there is no Chromium on the PATH")
-    demo = build_demo(starter)
-    _, address, _ = demo.launch(server_name="127.0.0.1", css=CSS, ssr_mode=False, prevent_thread_lock=True, quiet=True)
-    try:
-        with sync_playwright() as driver:
-            page = driver.chromium.launch(executable_path=browser, args=QUIET).new_page()
-            caption, retrieved = use_demo(page, address)
-            assert caption in page.locator(".account").inner_text()
-            assert retrieved != page.locator(".account ol").inner_text()
-            assert page.locator(".account li").count() == 9
-    finally:
-        demo.close()
+def test_the_report_sorts_by_any_system_and_fits_a_phone(browser, cli, world, tmp_path):
+    for name, bad in (("first", 1), ("second", 2)):
+        rows = [{"image_id": n, "caption": "A zebra and a kite." if n == bad else "The grass."} for n in range(1, 37)]
+        (tmp_path / f"{name}.json").write_text(json.dumps(rows))
+    systems = ["--predictions", tmp_path / "first.json", tmp_path / "second.json"]
+    cli("evaluate", *systems, "--references", world / "captions.json", "--report", tmp_path / "report.html")
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    page.set_content((tmp_path / "report.html").read_text())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    for name, worst in (("first", "1.png"), ("second", "2.png")):
+        page.get_by_label(name).check()
+        assert min(page.locator("figcaption").all(), key=lambda label: label.bounding_box()["y"]).inner_text() == worst

@@ -116,6 +116,15 @@ def test_the_bootstrap_is_paired():
     assert auc([3, 2], [2, 1]) == 0.875
 
 
+def test_a_damaged_photo_costs_only_itself(cli, world, checkpoint, tmp_path):
+    images = shutil.copytree(world / "images", tmp_path / "images")
+    (images / "2.png").write_text("no photo")
+    files = ["--references", world / "captions.json", "--images", images, "--report", tmp_path / "report.html"]
+    status, output, messages = cli("evaluate", "--model", checkpoint, *files)
+    assert (status, json.loads(output)["images"], json.loads(output)["skipped_photos"]) == (1, 35, 1)
+    assert "Skipped 2.png" in messages and "chair_s" not in (tmp_path / "report.html").read_text()
+
+
 def test_comparison_report_and_overlap(cli, files, tmp_path):
     first, references = files([(1, "A man."), (2, "<script>alert(1)</script> a cat")])
     second, _ = files([(1, "A dog."), (2, "An elephant.")], "second.json")

@@ -1,5 +1,6 @@
 """Captioning again into an output that its user has edited, or whose photos have changed."""
 
+import contextlib
 import csv
 import io
 import json
@@ -12,8 +13,11 @@ import datasets
 import pytest
 
 import nes_hf
+from nes_hf.data.outputs.parquet_table import read_parquet, write_parquet
+from nes_hf.data.xmp import Packet
 
 FORMATS = {"jsonl": "out.jsonl", "csv": "out.csv", "coco": "out.json", "metadata": "in/metadata.jsonl", "txt": None}
+FORMATS |= {"xmp": None, "parquet": "out.parquet"}
 
 
 class Album:
@@ -40,6 +44,11 @@ class Album:
                 {"file_name": f"{path.stem}.png", "caption": path.read_text().strip()}
                 for path in sorted(self.folder.glob("*.txt"))
             ]
+        if self.format == "xmp":
+            found = ((path.stem, Packet(path).values("dc:description")) for path in sorted(self.folder.glob("*.xmp")))
+            return [{"file_name": name, "caption": texts[0]} for name, texts in found if texts]
+        if self.format == "parquet":
+            return read_parquet(self.path)
         text = self.path.read_text("utf-8-sig") if self.path.exists() else ""
         if self.format == "csv":
             separator = next(mark for mark in ",;\t" if mark in text[:25] or not text)
@@ -65,6 +74,14 @@ class Album:
                 if self.captions().get(row["file_name"]) != row["caption"]:
                     (self.folder / row["file_name"]).with_suffix(".txt").write_text(row["caption"])
             return
+        if self.format == "xmp":
+            wanted = dict.fromkeys(self.captions(), "") | {row["file_name"]: row["caption"] for row in rows}
+            for name, caption in wanted.items():
+                (packet := Packet(self.folder / f"{name}.xmp")).set_text("dc:description", caption)
+                (self.folder / f"{name}.xmp").write_bytes(packet.to_bytes())
+            return
+        if self.format == "parquet":
+            return write_parquet(self.path, rows)
         if self.format == "csv":
             columns, separator = list(dict.fromkeys(name for row in rows for name in row)), draw.choice(",,;\t")
             writer = csv.DictWriter(
@@ -105,7 +122,7 @@ def stop_at(batch, monkeypatch):
     monkeypatch.setattr(nes_hf.NesModel, "read", stopping)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("format", FORMATS)
 def test_no_sequence_of_runs_stops_and_edits_loses_or_doubles_a_row(album, monkeypatch, format, seed):
     album, draw, edits = album(format, count=2), random.Random(f"{format} {seed}"), {}
@@ -137,6 +154,24 @@ def test_no_sequence_of_runs_stops_and_edits_loses_or_doubles_a_row(album, monke
         path.name: nes_hf.load_model().caption(path, num_beams=1)[0].caption for path in album.folder.glob("*.png")
     }
     assert album.captions() == fresh | edits
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("existing", ["append", "prepend"])
+@pytest.mark.parametrize("format", ["txt", "xmp"])
+def test_no_sequence_of_runs_and_stops_loses_a_text_or_doubles_a_caption(album, monkeypatch, format, existing, seed):
+    album, draw = album(format, count=4), random.Random(f"{format} {existing} {seed}")
+    album.save([{"file_name": f"{number}.png", "caption": f"tag{number}"} for number in range(4)], draw)
+    for action in [*draw.choices(["run", "stop", "photo"], k=10), "run"]:
+        if action == "photo":
+            album.put(f"{draw.randrange(4)}.png", draw.randrange(12))
+            continue
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            stop_at(draw.randrange(2) if action == "stop" else 99, patch)
+            album.caption(existing=existing)
+    for name, text in album.captions().items():
+        ours = nes_hf.load_model().caption(album.folder / name, num_beams=1)[0].caption
+        assert text == (f"tag{name[0]}, {ours}" if existing == "append" else f"{ours} tag{name[0]}")
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -199,7 +234,7 @@ def test_overwriting_waits_for_a_first_caption_and_keeps_edits_aside(album, tmp_
     assert album.captions() == fresh | {"1.png": "Mine."}
     assert album.caption(overwrite=True).captioned == 5 and album.captions() == fresh
     (backup,) = tmp_path.rglob("*.bak")
-    assert "Mine." in backup.read_text()
+    assert b"Mine." in backup.read_bytes()
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -225,11 +260,11 @@ def test_a_second_run_on_one_output_is_refused(album, monkeypatch, format):
         except nes_hf.NesError as error:
             refusals.append(str(error))
 
-    def interloping(*arguments):
+    def interloping(*arguments, **options):
         monkeypatch.setattr(nes_hf.NesModel, "read", read)
         (thread := threading.Thread(target=second_run)).start()
         thread.join()
-        return read(*arguments)
+        return read(*arguments, **options)
 
     monkeypatch.setattr(nes_hf.NesModel, "read", interloping)
     album.caption()

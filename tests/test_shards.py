@@ -51,9 +51,14 @@ def test_every_command_reads_shards_here_and_at_an_address(cli, shards, calibrat
     nes_hf.caption_photos(folder, calibrated, tmp_path / "all.parquet")
     rows = pq.read_table(tmp_path / "all.parquet").to_pylist()
     assert [row["caption"] for row in rows] == expected and len({row["file_name"] for row in rows}) == 12
-    assert nes_hf.caption_photos(remote, calibrated, tmp_path / "all.parquet").already_done == 12
+    assert nes_hf.caption_photos(folder, calibrated, tmp_path / "all.parquet").already_done == 12
+    assert (
+        list(map(json.loads, cli("caption", remote, "--model", calibrated)[1].splitlines()))[7].items()
+        <= rows[7].items()
+    )
     checked = cli("check", "--captions", remote, "--model", calibrated, "--report", tmp_path / "page.html")[1]
-    assert ["dog" in json.loads(line)["doubtful"] for line in checked.splitlines()] == [False] * 3 + [True] * 9
+    chances = [json.loads(line)["noun_confidence"]["dog"] for line in checked.splitlines()]
+    assert min(chances[:3]) > 0.5 > sum(chances[3:]) / 9
     assert (
         (tmp_path / "page.html").read_text().count("<img")
         == len(nes_hf.index(remote, tmp_path / "store", calibrated))

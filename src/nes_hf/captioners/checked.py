@@ -29,7 +29,7 @@ from nes_hf.modeling.wording import sentence_spans, whole_sentences
 logger = logging.getLogger(__name__)
 
 RETRIES = 2
-LEAST_OBJECT_CHANCE = 0.5  # under `verify`; any other noun has to be doubtful to be rejected
+REJECTED_BELOW = 0.5  # under `verify`; a noun that is no COCO object has to be doubtful too
 
 
 class Written(NamedTuple):
@@ -54,8 +54,8 @@ def rejected_forms(check: Check) -> dict[str, frozenset[str]]:
     """Return each noun that the evidence rejects, with every word by which it could be named again."""
     rejected = {}
     for claim, chance in check.chances.items():
-        is_unlikely = claim.kind == "object" and chance < LEAST_OBJECT_CHANCE
-        if is_unlikely or (claim.kind != "attribute" and claim in check.doubted):
+        is_doubted = claim.kind == "object" or (claim.kind != "attribute" and claim in check.doubted)
+        if is_doubted and chance < REJECTED_BELOW:
             synonyms = OBJECTS.forms[object_of(claim.term) or ""] if claim.kind == "object" else ()
             rejected[claim.term] = frozenset({*inflections(check.word(claim)), *synonyms})
     return rejected

@@ -119,9 +119,7 @@ class Progress:
         """Discard the output."""
         for journal in self._journals():
             journal.unlink()
-        self.output.earlier = {entry["row"]["file_name"]: entry["row"] for entry in _read_log(self.log)}
-        if not self.output.merges:  # one that does replaces each caption as it comes to it
-            self.output.clear([entry["row"] for entry in _read_log(self.log)], self.file_names)
+        self.output.clear([entry["row"] for entry in _read_log(self.log)], self.file_names)
         if self.output.holds_one_run:
             self.log.unlink(missing_ok=True)
 
@@ -176,8 +174,8 @@ class Progress:
                 verb = "checked" if "rows" in waiting[replaced[0]]["row"] else "captioned"
                 self.output.withdraw({self.output.key(name): self.logged[name]["row"] for name in replaced})
                 logger.warning("%d photos had changed, and were %s again: %s.", len(replaced), verb, some(replaced))
-                self.load()
-            self._append([entry for name, entry in waiting.items() if self.output.key(name) not in self.present])
+            kept = self.present.keys() - set(map(self.output.key, replaced))
+            self._append([entry for name, entry in waiting.items() if self.output.key(name) not in kept])
             journal.unlink()
 
     def report(self, seen: Collection[str], on_disk: bool) -> None:

@@ -99,7 +99,7 @@ def caption_photos(
         target = OUTPUTS[choose_format(path, format)].open(path, list(map(Path, sources)))
         if overwrite and existing not in (None, "replace"):
             raise NesError(f"--overwrite and --existing {existing} contradict each other. Give one.")
-        target.configure(extension, existing or ("replace" if overwrite and target.merges else None))
+        target.configure(extension, existing)
         if target.usual_tags and loading.get("checker") != "none":
             options.setdefault("tags", target.usual_tags)
         photos = _find_photos(sources, split, exclude, target, summary)

@@ -17,6 +17,7 @@ from nes_hf.modeling.errors import NesError
 
 REFERENCES, CANDIDATES = 3, 4  # of each photo
 FALSE_ALARMS = 0.12  # the share of true captions that may have a doubtful word
+NO_DOUBT = 0.8  # a chance that is not doubtful, however rare a lower one is
 FEWEST = 5  # true and false claims of a kind, for it to be judged
 
 
@@ -39,7 +40,7 @@ def _labelled(
     for text, false in [*((true, false) for false in made), *(contrast[1:3] for contrast in contrasts)]:
         new = new_claims(checker.claims(false), checker.claims(text), text)
         if len(new) == 1:  # of several, any one may be the false one
-            captions.append(Labelled(false, {new[0].term: False}))
+            captions.append(Labelled(false, {claim.term: claim not in new for claim in checker.claims(false)}))
     # A captioner invents what is likely in such a scene, which is harder to see than a word changed at random.
     for text in draft.candidates[:: len(draft.candidates) // CANDIDATES + 1]:
         objects = (claim.term for claim in checker.claims(text) if claim.kind in ("object", "person"))
@@ -80,5 +81,5 @@ def calibrate_claims(
             )
             for claims in true_captions
         )
-        weights["doubtful_below"] = round(lowest[int(FALSE_ALARMS * len(lowest))], 4)
+        weights["doubtful_below"] = round(min(lowest[int(FALSE_ALARMS * len(lowest))], NO_DOUBT), 4)
         checker.model.config.change(confidence=(checker.model.config.confidence or {}) | {WEIGHTS: weights})

@@ -77,6 +77,14 @@ class BesidePhotos(Output):
                 refused[name] = str(error)
         return refused
 
+    def clear(self, written: Sequence[Row], file_names: Collection[str]) -> None:
+        """Take these photos' captions away, after copying those that the user wrote or edited into one file."""
+        self.earlier, present = {row["file_name"]: row for row in written}, self.read(file_names)
+        for name, row in present.items():
+            if name not in self.earlier or not self.is_as_written(row, self.earlier[name]):
+                self.keep_replaced(name, row["caption"])
+        self.remove(present)
+
     def keep_replaced(self, file_name: str, caption: str) -> None:
         """Add a caption that nes-hf did not write to this run's one backup, before it is replaced."""
         line = json.dumps({"file_name": file_name, "caption": caption}).encode() + b"\n"
@@ -172,11 +180,3 @@ class Sidecars(BesidePhotos):
                 self._write(name, mark, rest, end)
             else:
                 self.remove([name])
-
-    def clear(self, written: Sequence[Row], file_names: Collection[str]) -> None:
-        """Delete these photos' sidecars, after copying those that the user wrote or edited into one file."""
-        ours, present = {row["file_name"]: self.as_stored(row) for row in written}, self.read(file_names)
-        for name, row in present.items():
-            if ours.get(name) != row:
-                self.keep_replaced(name, row["caption"])
-        self.remove(present)

@@ -90,3 +90,7 @@ class XmpSidecars(BesidePhotos):
             if _first(packet, ALT_TEXT) == _alt_text(row):
                 packet.set_text(ALT_TEXT, "")
             self._save(name, packet)
+
+    def remove(self, keys: Collection[str]) -> None:
+        """Take these photos' descriptions out of their sidecars."""
+        self.withdraw(self.read(keys))
