@@ -45,16 +45,15 @@ class Finisher:
         confidence = description.confidence and round(description.confidence * chance, 3)
         if draft.constraints.missing(caption) or draft.constraints.forbids(caption):
             return replace(description, confidence=confidence)
-        rejected = [*description.entities, *description.rejected_entities]
-        unnamed = {"entities": [], "rejected_entities": rejected, "truncated": None}
-        nouns, verified = description.noun_confidence and {}, description.verified and []
         return replace(
             description,
             caption=caption,
+            entities=[],
+            rejected_entities=[*description.entities, *description.rejected_entities],
             confidence=confidence,
-            noun_confidence=nouns,
-            verified=verified,
-            **unnamed,  # type: ignore[arg-type]
+            noun_confidence=description.noun_confidence and {},
+            verified=description.verified and [],
+            truncated=None,
         )
 
     def supported(self, draft: Draft, description: Description) -> dict[str, float]:

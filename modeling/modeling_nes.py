@@ -424,7 +424,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         **options: Any,
     ) -> torch.Tensor:
         """`generate` for the processor's text as opening words, which is how the stock pipeline calls it."""
-        texts, rows = self.tokenizer.batch_decode(input_ids, skip_special_tokens=True), []
+        texts, rows = self.tokenizer.batch_decode(input_ids, skip_special_tokens=True), list[list[int]]()
         options.pop("return_dict_in_generate", None)
         for row, text in enumerate(texts * len(pixel_values) if len(texts) == 1 else texts):
             other = None if retrieval_pixel_values is None else retrieval_pixel_values[row : row + 1]

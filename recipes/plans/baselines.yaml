@@ -28,6 +28,11 @@ benchmarks:
     instances: "${data}/coco/dev/instances.json"
     synonyms: "${synonyms}"
   flickr: {references: "${data}/flickr30k/dev/captions.json", images: "${data}/flickr30k/dev/images"}
+  misled:
+    misleading: 3
+    references: "${data}/coco/dev/captions.json"
+    images: "${data}/coco/dev/images"
+    instances: "${data}/coco/dev/instances.json"
 tables:
   baselines:
     benchmarks: [coco]
@@ -44,6 +49,14 @@ tables:
       DeCap: "@decap"
       ClipCap: "@clipcap"
       Nearest caption: {model: "@nes", settings: {caption_from: nearest}}
+  suppression:
+    benchmarks: [misled]
+    rows:
+      "Off": {model: "@nes", settings: {suppression: none}}
+      Threshold 0.75: "@nes"
+      Threshold 0.4, strength 0: {model: "@nes", settings: {suppression_threshold: 0.4, suppression_strength: 0.0}}
+      Top k: {model: "@nes", settings: {suppression: top_k}}
+      "Off, filtering off": {model: "@nes", settings: {suppression: none, entity_source: all}}
   to_coco:
     benchmarks: [coco]
     rows:

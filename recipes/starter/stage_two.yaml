@@ -1,4 +1,4 @@
-# Stage two of the starter: the loss and alpha that did best on the tuning photos in plans/stage_two.
+# A short stage two for a model of the starter's size. The starter itself has none.
 base: stage_two
 loss: nde
 alpha: 0.6

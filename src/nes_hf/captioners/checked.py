@@ -19,6 +19,7 @@ from nes_hf.modeling.confidence import object_of
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
 from nes_hf.modeling.description import Description
 from nes_hf.modeling.drafts import Draft
+from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.finishing import Finisher, check_length_name
 from nes_hf.modeling.objects import OBJECTS
@@ -112,7 +113,7 @@ class CheckedCaptioner(Captioner[Encoding]):
     @property
     def detector_name(self) -> str | None:
         """The checker's detector."""
-        return self.checker and self.checker.model.config.detector
+        return self.checker.model.config.detector if self.checker else None
 
     def captions(self, encodings: Sequence[Encoding], **generation: Any) -> list[list[str]]:
         """Return the model's own texts, unchecked."""
@@ -171,7 +172,8 @@ class CheckedCaptioner(Captioner[Encoding]):
         if (verify or tags) and not self.checker:
             raise NesError(f"--{'verify' if verify else 'tags'} needs a checker: name an NES model with --checker.")
         checker, photos = self.checker, photos or list(map(self.photo_of, encodings))
-        drafts = checker.start_drafts(photos, verify) if checker else [Draft(None, constraints) for _ in photos]  # type: ignore[arg-type]
+        unread = Draft(Reading(torch.empty(0)), constraints)
+        drafts = checker.start_drafts(photos, verify) if checker else [unread] * len(photos)
         drafts = [replace(draft, constraints=constraints, length=check_length_name(length)) for draft in drafts]
         with self.remembering():
             if not all(written := self._write_allowed(encodings, drafts, options)):

@@ -19,6 +19,11 @@ from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.settings import DetectorSettings
 from nes_hf.preparation.cache import photo_file
 
+LENGTH_SETTINGS: dict[str | None, dict[str, Any]] = {
+    "short": {"length_penalty": 0.0},
+    "full": {"min_new_tokens": 16, "max_new_tokens": 48},
+}
+
 
 def _first(token: int | list[int]) -> int:
     return token[0] if isinstance(token, list) else token
@@ -49,7 +54,7 @@ class Generating(CheckedCaptioner[Encoding]):
         if not self.redoes_whole_batch or (tower := modules.get(next(paths, "."))) is None:
             yield
             return
-        run, last = tower.forward, []
+        run, last = tower.forward, list[Any]()
 
         def forward(*arguments: Any, **named: Any) -> Any:
             pixels = next(value for value in (*arguments, *named.values()) if torch.is_tensor(value))
@@ -146,9 +151,7 @@ class TransformersCaptioner(Generating[PhotoSource]):
     ) -> list[list[Written]]:
         """Generate, by default with See or Guess's five beams and 20 tokens."""
         usual: dict[str, Any] = {"num_beams": 1 if generation.get("do_sample") else 5, "max_new_tokens": 20}
-        usual |= {"short": {"length_penalty": 0.0}, "full": {"min_new_tokens": 16, "max_new_tokens": 48}}.get(
-            str(length), {}
-        )
+        usual |= LENGTH_SETTINGS.get(length, {})
         return self.generate({"pixel_values": self._pixels(encodings)}, len(encodings), constraints, usual | generation)
 
     def save_pretrained(self, folder: Path) -> None:

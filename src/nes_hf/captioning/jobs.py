@@ -50,10 +50,9 @@ class Job(ABC):
 
     def identity(self) -> dict[str, str]:
         """Return a digest of each thing that decides the rows, under the name that a message gives it."""
-        detector, datastore = (
-            self.captioner.detector_name if self.options.get("verify") else None,
-            self.loading.get("datastore"),
-        )
+        captioner = self.captioner  # first, since a model on the Hub has a digest only once it is downloaded
+        detector = captioner.detector_name if self.options.get("verify") else None
+        datastore = self.loading.get("datastore")
         facts = {
             "model": identity_of(self.model),
             "datastore": datastore and identity_of(datastore),

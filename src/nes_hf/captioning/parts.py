@@ -126,7 +126,6 @@ def write_parts(
         with processes.main_first():
             if processes.is_main:
                 stack.enter_context(sole_writer(parts.folder, parts.folder / ".lock"))
-                job.captioner  # noqa: B018  (so that a wrong model fails here, before anything is discarded)
                 parts.begin(job.identity(), pieces, overwrite)
         stack.enter_context(started_over(overwrite))
         own = [piece for number, piece in enumerate(pieces) if processes.owns(number)]

@@ -65,7 +65,6 @@ def write_output(
             if not overwrite:
                 progress.load(repair=True)
         folder = str(target.root.resolve()) if target.root != Path() and not target.needs_files else None
-        job.captioner  # noqa: B018  (a model on the Hub has a digest only once it is downloaded)
         identity = job.identity() | {"folder": digest(folder)}
         progress.run = digest(identity, getattr(target, "existing", None))
         if not overwrite:

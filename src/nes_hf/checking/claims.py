@@ -85,8 +85,8 @@ def _attributes(words: list[_Word], noun: int) -> list[int]:
         word, before = words[place], words[place - 1] if place else None
         if word.text in ("and", ",") and places and before and before.text in COLOURS:
             continue
-        follows_subject = before and ((before.kind and before.text not in COLOURS) or before.text in _BEFORE_VERBS)
-        is_verb = follows_subject and (before and before.kind or word.text.endswith(("ing", "s")))  # noqa: RUF021
+        follows_noun = before and before.kind and before.text not in COLOURS
+        is_verb = follows_noun or (before and before.text in _BEFORE_VERBS and word.text.endswith(("ing", "s")))
         if word.text not in COLOURS and (word.kind or not word.has_content or is_verb):
             break
         places.append(place)

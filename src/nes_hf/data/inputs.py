@@ -61,14 +61,15 @@ class Piece:
     def samples(self, fail: Callable[[str, str], None]) -> Iterator[Input | Sample]:
         """Yield its photos. A damaged shard ends with a call of `fail`, with its name and the reason."""
         yield from self.files
+        if self.shard is None:
+            return
         try:
-            for row in self.shard.rows() if self.shard else ():
-                if not is_excluded(name := self.name + row.file_name.removeprefix(self.shard.name), self.exclude):  # type: ignore[union-attr]
-                    yield (
-                        Sample(name, row.photo, shard_captions(row, self.source))
-                        if self.source
-                        else Input(name, row.photo)
-                    )
+            for row in self.shard.rows():
+                name = self.name + row.file_name.removeprefix(self.shard.name)
+                if self.source and not is_excluded(name, self.exclude):
+                    yield Sample(name, row.photo, shard_captions(row, self.source))
+                elif not is_excluded(name, self.exclude):
+                    yield Input(name, row.photo)
         except NesError as error:
             fail(self.name, str(error))
 
@@ -89,13 +90,12 @@ def file_pieces(photos: Sequence[Input | Sample]) -> list[Piece]:
     """Return files in pieces of a few hundred."""
     pieces = []
     for number, start in enumerate(range(0, len(photos), FILES_IN_PIECE)):
-        files = [
-            photo._replace(photo=Path(os.path.abspath(photo.photo))) for photo in photos[start : start + FILES_IN_PIECE]
-        ]  # type: ignore[arg-type]
-        sizes = [os.path.getsize(photo.photo) if os.path.isfile(photo.photo) else 0 for photo in files]
-        pieces.append(
-            Piece(f"photos-{number:05d}", digest([(photo[0], photo[2:]) for photo in files], sizes), files=files)
-        )
+        given = photos[start : start + FILES_IN_PIECE]
+        paths = [Path(str(photo.photo)).absolute() for photo in given]  # for a worker in another folder
+        sizes = [path.stat().st_size if path.is_file() else 0 for path in paths]
+        files = [photo._replace(photo=path) for photo, path in zip(given, paths, strict=True)]
+        version = digest([(photo[0], photo[2:]) for photo in given], sizes)
+        pieces.append(Piece(f"photos-{number:05d}", version, files=files))
     return pieces
 
 

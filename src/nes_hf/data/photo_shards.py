@@ -82,7 +82,7 @@ class Shard:
         batches = table.iter_batches(32, columns=[name for name in names if with_photos or name != column])
         for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
             photo = row.pop(column, b"")
-            if photo is None or row.get("status") not in (None, "success") and "url" in row:  # noqa: RUF021
+            if photo is None or ("url" in row and row.get("status") not in (None, "success")):
                 failed += 1
                 continue
             name = f"{row['key']}.{column}" if row.get("key") and column != "image" else number

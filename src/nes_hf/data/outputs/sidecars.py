@@ -98,14 +98,10 @@ class Sidecars(BesidePhotos):
 
     extension = ".txt"
 
-    @property
-    def merges(self) -> bool:  # type: ignore[override]
-        """Whether a photo that has a sidecar still gets a caption."""
-        return self.existing != "skip"
-
     def configure(self, extension: str | None = None, existing: str | None = None) -> None:
         """Take the files' ending, and what is to be done with one that is there."""
         super().configure(None, existing)
+        self.merges = self.existing != "skip"
         self.extension = "." + (extension or "txt").removeprefix(".")
         if not re.fullmatch(r"\.[\w-]+", self.extension) or self.extension.lower() in (*PICTURE_ENDINGS, ".xmp"):
             raise NesError(f"{extension!r} cannot end a caption's file. Give an ending such as .txt or .caption.")
