@@ -1,11 +1,10 @@
 """Captioning a folder, against one photo at a time with no key-value cache and logits at every position."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from common import Inputs, resident_gb, timed
+from common import Inputs, timed
 from PIL import Image
 
 from nes_hf import NesModel, load_model
@@ -81,11 +80,37 @@ def verification(inputs: Inputs) -> dict[str, Any]:
     }
 
 
-def memory(inputs: Inputs) -> dict[str, Any]:
-    """Growth over 5,000 photos. To be quick, the encoder sees 28 pixels and decoding is greedy."""
-    model = load_model(settings={"caption_from": "decoder"})
-    model.parts.encoder.view = replace(model.parts.encoder.view, size=28)
-    model.processor.views["pixel_values"]["size"] = 28
-    photos = (Input(str(number), path) for number, path in enumerate(inputs.photos(5000)))
-    used = [resident_gb() for _ in describe_batches(NesCaptioner(model), photos, 25, print, num_beams=1)]
-    return {"gb_by_500_photos": max(used[:20]), "gb_by_5000_photos": max(used)}
+def steps(inputs: Inputs) -> dict[str, Any]:
+    """The starter's milliseconds a photo in each step, one after another."""
+    captioner, paths = NesCaptioner(model := load_model()), inputs.photos(64)
+    fast_captions(model, paths[:4])
+    seconds = dict.fromkeys(("load", "photo_tower", "retrieve", "decode", "choose"), 0.0)
+
+    def step(name: str, work: Any, *arguments: Any) -> Any:
+        took, result = timed(lambda: work(*arguments))
+        seconds[name] += took
+        return result
+
+    with torch.no_grad():
+        for batch in (paths[:32], paths[32:]):
+            prepared = step("load", list, map(captioner.prepare, batch))
+            pixels = torch.cat([photo.pixels["pixel_values"] for photo in prepared])
+            features, queries, regions = step("photo_tower", model.embed_with_regions, pixels)
+            drafts = model.start_drafts(step("retrieve", model.read, features, queries, None, regions))
+            step("choose", model.choose, step("decode", model.write_candidates, drafts, {}), {})
+    return {name: 1000 * took / len(paths) for name, took in seconds.items()}
+
+
+def large_photos(inputs: Inputs) -> dict[str, Any]:
+    """The same photos at 12 megapixels, with a camera's grain, and as they are. Each is timed twice, in turn."""
+    model, small, large = load_model(), inputs.photos(8), []
+    grain = Image.effect_noise((4000, 3000), 40).convert("RGB")
+    for number, path in enumerate(small):
+        large.append(inputs.scratch / f"large{number}.jpg")
+        Image.blend(load_photo(path).resize(grain.size), grain, 0.1).save(large[-1], quality=92)
+    fast_captions(model, small)
+    seconds = [timed(lambda paths=paths: fast_captions(model, paths * 8))[0] for paths in (small, large, large, small)]
+    return {
+        "share_of_rate": (seconds[0] + seconds[3]) / (seconds[1] + seconds[2]),
+        "mb_per_photo": sum(path.stat().st_size for path in large) / len(large) / 1e6,
+    }

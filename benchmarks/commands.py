@@ -1,64 +1,84 @@
 """Whole commands, each in a fresh process."""
 
 import json
-import subprocess
-import sys
-import time
-from contextlib import suppress
+from itertools import cycle
 from typing import Any
 
-import psutil
 import torch
-from common import Inputs, timed
-from transformers import Dinov2Config, Dinov2Model
+from common import Inputs, run_python, timed
+from transformers import AutoModelForImageTextToText, AutoProcessor, SiglipVisionModel
 
 from nes_hf import evaluate_predictions
+from nes_hf.experiments.starter import ENCODER
+from nes_hf.modeling.devices import choose_dtype
+from nes_hf.modeling.photos import load_photo
 
-FIRST_CAPTION = """
-import sys, time, torch, transformers
-transformers.PreTrainedModel, transformers.Pipeline  # transformers imports itself on first use
-start = time.perf_counter()
-import nes_hf
-nes_hf.load_model().caption(sys.argv[1])
-print(time.perf_counter() - start)
-"""
-
-
-def _python(*arguments: Any) -> str:
-    return subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
+PHOTOS = 500
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def start_up(inputs: Inputs) -> dict[str, Any]:
-    help_time = min(timed(lambda: _python("-m", "nes_hf", "--help"))[0] for _ in range(3))
-    whole, after_imports = timed(lambda: _python("-c", FIRST_CAPTION, *inputs.photos(1)))
-    return {"help_seconds": help_time, "first_caption_after_imports": float(after_imports), "with_imports": whole}
+    """The quickest of three runs of each."""
+    commands = {
+        "help": ("-m", "nes_hf", "--help"),
+        "imports": ("-c", "import torch; from transformers import SiglipVisionModel"),
+        "first_caption": ("-m", "nes_hf", "caption", *inputs.photos(1)),
+    }
+    runs = [{name: run_python(*command).seconds for name, command in commands.items()} for _ in range(3)]
+    seconds = {name: min(run[name] for run in runs) for name in commands}
+    return {"seconds": seconds, "times_imports": seconds["first_caption"] / seconds["imports"]}
+
+
+@torch.inference_mode()
+def smolvlm_rate(inputs: Inputs) -> float:
+    """Batches of 8, with no tiles and 24 new tokens at most, in bfloat16 where that is native. Loading is left out."""
+    model = AutoModelForImageTextToText.from_pretrained(SMOLVLM, dtype=choose_dtype(torch.device("cpu")))
+    processor = AutoProcessor.from_pretrained(SMOLVLM, do_image_splitting=False)
+    content = [{"type": "image"}, {"type": "text", "text": "Describe this photo in one sentence."}]
+    text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+
+    def caption(count: int) -> None:
+        photos = [[load_photo(path)] for path in inputs.photos(count)]
+        batch = processor(images=photos, text=[text] * count, return_tensors="pt").to(model.dtype)
+        model.generate(**batch, max_new_tokens=24, do_sample=False)
+
+    caption(1)
+    return 16 / timed(lambda: [caption(8) for _ in range(2)])[0]
 
 
 def default_command(inputs: Inputs) -> dict[str, Any]:
-    """`nes-hf caption` on 350 photos, start-up included, against a bare float32 dinov2-small at 224 pixels."""
-    folder = inputs.folder(350)
+    """`caption` and `check`, start-up included. The bare tower is timed before and after each, as machines drift."""
+    folder, tower, pixels = (
+        inputs.folder(PHOTOS),
+        SiglipVisionModel.from_pretrained(ENCODER),
+        torch.randn(8, 3, 224, 224),
+    )
+    texts, captions = cycle(inputs.captions), inputs.scratch / "five.json"
+    rows = [{"file_name": path.name, "caption": next(texts)} for path in folder.iterdir() for _ in range(5)]
+    captions.write_text(json.dumps(rows))
 
-    def caption() -> int:
-        """Peak memory is sampled: the system's own figure for a child starts from its parent's."""
-        process, peak = psutil.Popen([sys.executable, "-m", "nes_hf", "caption", folder], stdout=subprocess.DEVNULL), 0
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
-        if process.returncode:
-            raise RuntimeError("nes-hf caption failed")
-        return peak
+    @torch.inference_mode()
+    def bare_seconds() -> float:
+        tower(pixels)
+        return timed(lambda: [tower(pixels) for _ in range(3)])[0] / 24
 
-    seconds, peak = timed(caption)
-    bare, pixels = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6)).eval(), torch.randn(8, 3, 224, 224)
-    with torch.inference_mode():
-        bare(pixels)
-        bare_rate = 64 / timed(lambda: [bare(pixels) for _ in range(8)])[0]
+    commands = {
+        "fast": ("caption", folder, "--fast"),
+        "default": ("caption", folder),
+        "check": ("check", "--captions", captions, "--images", folder),
+    }
+    bare, runs = [bare_seconds()], {}
+    for name, command in commands.items():
+        runs[name] = run_python("-m", "nes_hf", *command)
+        bare.append(bare_seconds())
+    bare_rate, other_rate = len(bare) / sum(bare), smolvlm_rate(inputs)
+    rates = {name: PHOTOS / run.seconds for name, run in runs.items()}
     return {
-        "peak_gb": peak / 1e9,
-        "photos_per_second": 350 / seconds,
-        "bare_photos_per_second": bare_rate,
-        "share_of_bare": 350 / seconds / bare_rate,
+        "photos_per_second": rates | {"bare_tower": bare_rate, "smolvlm": other_rate},
+        "times_bare_tower": {name: rate / bare_rate for name, rate in rates.items()},
+        "times_smolvlm": {name: rate / other_rate for name, rate in rates.items()},
+        "check_over_caption": rates["default"] / rates["check"],
+        "peak_gb": {name: run.peak_gb for name, run in runs.items()},
     }
 
 

@@ -2,13 +2,16 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import torch
@@ -34,6 +37,24 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def resident_gb() -> float:
     return psutil.Process().memory_info().rss / 1e9
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_gb: float
+
+
+def run_python(*arguments: Any) -> Run:
+    """Peak memory is sampled: the system's own figure for a child starts from its parent's."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError(f"{arguments} failed")
+    return Run(time.perf_counter() - start, peak / 1e9)
 
 
 class Inputs:

@@ -12,6 +12,7 @@ from pathlib import Path
 import captioning
 import commands
 import retrieval
+import shards
 import torch
 import training
 from common import Inputs
@@ -28,7 +29,10 @@ BENCHMARKS = {
     "scoring": commands.scoring,
     "start_up": commands.start_up,
     "command": commands.default_command,
-    "caption_memory": captioning.memory,
+    "steps": captioning.steps,
+    "large_photos": captioning.large_photos,
+    "growth": shards.growth,
+    "ray": shards.ray_workers,
     "stream_memory": training.stream_memory,
 }
 

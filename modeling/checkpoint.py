@@ -76,11 +76,13 @@ class NesPreTrainedModel(PreTrainedModel):
     @property
     def encoder(self) -> Encoder:
         """The feature encoder, on the model's device."""
-        return self.parts.encoder.place(self.device, self.config.encoder_precision)
+        return self.parts.encoder.place(self.device, self.config.encoder_precision).merging(self.config.merged_tokens)
 
     @property
     def retrieval_encoder(self) -> Encoder:
         """The retrieval encoder, on the model's device."""
+        if self.parts.retrieval_encoder is self.parts.encoder:
+            return self.encoder
         return self.parts.retrieval_encoder.place(self.device, self.config.encoder_precision)
 
     @property

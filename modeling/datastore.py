@@ -63,6 +63,13 @@ class ExactSearch:
     """Finds the nearest rows of a FAISS index by matrix products in torch."""
 
     def __init__(self, index: Any) -> None:
+        self.axes = None
+        if isinstance(index, faiss.IndexPreTransform):  # whose keys all lie along its few axes, and are searched there
+            pca: Any = faiss.downcast_VectorTransform(index.chain.at(0))
+            self.axes = torch.from_numpy(faiss.vector_to_array(pca.A)).view(pca.d_out, pca.d_in)
+            reduced = index.index.reconstruct_n(0, index.ntotal) - faiss.vector_to_array(pca.b)
+            self.keys = normalize(torch.from_numpy(reduced), dim=-1)
+            return
         self.keys = torch.empty(index.ntotal, index.d)
         for block, keys in zip(self.keys.split(_BLOCK), _keys_of(index), strict=False):
             block.copy_(keys)
@@ -73,7 +80,8 @@ class ExactSearch:
         found, step = min(count, len(self.keys)), max(32, 2**25 // max(1, len(self.keys)))
         for start in range(0, len(queries), step):
             with torch.autocast("cpu", enabled=False):
-                nearest = (torch.from_numpy(queries[start : start + step]) @ self.keys.T).topk(found)
+                block = torch.from_numpy(queries[start : start + step])
+                nearest = ((block if self.axes is None else block @ self.axes.T) @ self.keys.T).topk(found)
             cosines[start : start + step, :found], rows[start : start + step, :found] = nearest
         order = np.lexsort((-rows, -cosines, rows < 0))  # equal captions keep the order that FAISS gives them
         return np.take_along_axis(cosines, order, 1), np.take_along_axis(rows, order, 1)

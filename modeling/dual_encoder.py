@@ -18,10 +18,11 @@ from transformers.utils import cached_file
 from .encoders import Calibration, Encoder, calibration_from_logits
 from .errors import NesError, loading
 from .hub_names import Hub, auto_options, split_revision
-from .int8 import use_int8
+from .int8 import Int8Mlp, use_int8
 from .photos import View
 from .regions import pool_regions
 from .storage import copy_files, digest, folder_digests, read_json
+from .token_merging import run_with_merging
 
 # Classes that load one tower from the whole checkpoint. Any other model type is loaded whole.
 _TOWER_CLASSES = {
@@ -58,6 +59,7 @@ class DualEncoder(Encoder):
                 )
             pixels = transformers.ImageProcessingMixin.get_image_processor_dict(self.repository, **self.options)[0]
         self.is_siglip = self.has_regions = config.model_type.startswith("siglip")
+        self.can_merge_tokens = config.model_type == "siglip"
         self.has_int8 = config.model_type in _TOWER_CLASSES
         self.width = config.vision_config.hidden_size if self.is_siglip else config.projection_dim
         self.view = self._view(pixels)
@@ -139,8 +141,14 @@ class DualEncoder(Encoder):
                 raise NesError(
                     f"The encoder {self.name} lacks weights of its {name} tower, such as {min(report['missing_keys'])}."
                 )
-        # The layer after the activation loses the most by rounding, and the pooling head is small.
-        return use_int8(model, spared=("fc2", "head")) if self.int8 and name == "photo" else model
+        return self._in_int8(model) if self.int8 and name == "photo" else model
+
+    def _in_int8(self, tower: Any) -> nn.Module:
+        """The layer after the activation loses the most by plain rounding, and the pooling head is small."""
+        if self.config.vision_config.hidden_act.startswith("gelu"):
+            for layer in getattr(tower, "vision_model", tower).encoder.layers:
+                layer.mlp = Int8Mlp(layer.mlp.fc1, layer.mlp.fc2)
+        return use_int8(tower, spared=("fc2", "head"))
 
     def _photo_tower_output(self, pixel_values: torch.Tensor) -> Any:
         tower, kind = self.tower("photo"), self.config.model_type
@@ -154,15 +162,19 @@ class DualEncoder(Encoder):
         return (tower if kind in _TOWER_CLASSES else tower.get_image_features)(pixel_values=pixel_values)
 
     def _run_photo_tower(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        if self.can_merge_tokens and (self.int8 or self.merged_tokens):
+            return self._run_on_regions(pixel_values)[:, 0]
         output = self._photo_tower_output(pixel_values)
         return output.image_embeds if self.config.model_type == "clip" else output.pooler_output
 
     def _run_on_regions(self, pixel_values: torch.Tensor) -> torch.Tensor:
         if not self.has_regions:
             return super()._run_on_regions(pixel_values)
-        output, tower = self._photo_tower_output(pixel_values), self.tower("photo")
-        head = getattr(tower, "vision_model", tower).head  # transformers dropped that level within version 5
-        return torch.cat([output.pooler_output[:, None], pool_regions(head, output.last_hidden_state)], 1)
+        tower = self.tower("photo")
+        tower = getattr(tower, "vision_model", tower)  # transformers dropped that level within version 5
+        if self.can_merge_tokens:
+            return pool_regions(tower.head, run_with_merging(tower, pixel_values, self.merged_tokens))
+        return pool_regions(tower.head, self._photo_tower_output(pixel_values).last_hidden_state)
 
     @cached_property
     def _tokenizer(self) -> transformers.PreTrainedTokenizerBase:

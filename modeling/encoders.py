@@ -28,7 +28,7 @@ CLIP_MATCH_LOGIT = 32  # the logit of a true pair under OpenAI's CLIP
 SOFTMAX_MARGIN, SIGMOID_MARGIN = 12, 6
 SHORT_LIST = 1000  # texts, up to which the true tower is quick enough
 TEXT_BATCH = 128
-CPU_PHOTO_BATCH = 8  # more photos at once are slower, since their activations outgrow the caches
+CPU_PHOTO_BATCH = 4  # more photos at once are slower, since their activations outgrow the caches
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class Encoder(ABC):
     photo_tower_id: str  # these two name the caches
     text_tower_id: str
     has_int8 = False
+    can_merge_tokens = False
+    merged_tokens = 0  # the setting of that name
     has_slow_text_tower = False
     has_regions = False  # whether `encode_regions` gives more than the whole photo
     is_calibrated = True  # False while `calibration` only follows from the logit scale
@@ -115,6 +117,13 @@ class Encoder(ABC):
                 logger.warning("This CPU has no AVX-512 VNNI, without which int8 can be far slower than float32.")
             self.device, self.dtype, self.int8 = wanted
             self.unload()  # casting back would not undo the rounding
+        return self
+
+    def merging(self, count: int) -> "Encoder":
+        """Set how many tokens the photo tower merges in each layer, and return the encoder."""
+        if count and not self.can_merge_tokens:
+            raise NesError(f"merged_tokens is for SigLIP's photo tower, not for {self.name}.")
+        self.merged_tokens = count
         return self
 
     def take_calibration(self, calibration: Calibration, fitted_on: dict[str, int]) -> None:

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+LEAST_GELU = -0.17
+
 
 def _rounded(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Integers, and each row's step. With one step for all rows, DINOv2's few huge tokens would erase the others."""
@@ -24,6 +26,26 @@ class Int8Linear(nn.Module):
         output = torch._int_mm(integers, self.integers.T).float().mul_(self.steps.T)
         output = output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
         return output.view(*hidden.shape[:-1], -1)
+
+
+class Int8Mlp(nn.Module):
+    """A transformer layer's two linear layers in 8 bits, with the GELU between them."""
+
+    def __init__(self, first: nn.Linear, second: nn.Linear) -> None:
+        super().__init__()
+        self.first, self.bias = Int8Linear(first), second.bias
+        self.integers, self.steps = _rounded(second.weight.detach())
+        self.sums = self.integers.sum(1).float()
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Return the output in float32. A GELU is hardly ever negative, so all 255 levels lie above its least value."""
+        # The exact GELU is within rounding of the tanh form, and on a CPU five times as quick.
+        active = nn.functional.gelu(self.first(hidden)).flatten(0, -2).sub_(LEAST_GELU)
+        steps = active.amax(1, keepdim=True).clamp_(min=1e-6) / 255
+        integers = active.div_(steps).sub_(128).round_().to(torch.int8)
+        output = torch._int_mm(integers, self.integers.T).float().mul_(steps)
+        output = output.addr_(128 * steps[:, 0] + LEAST_GELU, self.sums)
+        return torch.addcmul(self.bias, output, self.steps.T, out=output).view_as(hidden)
 
 
 def use_int8(model: nn.Module, spared: tuple[str, ...] = ()) -> nn.Module:

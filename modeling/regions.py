@@ -26,13 +26,14 @@ class Embedded(NamedTuple):
 
 @cache
 def region_masks(side: int) -> torch.Tensor:
-    """Return which of a square's patches each region holds, (regions, side * side)."""
+    """Return which of a square's patches the whole and each region hold, (1 + regions, side * side)."""
     bands = torch.arange(side) * (count := min(GRID, side)) // side
-    return (bands[:, None] * count + bands).flatten() == torch.arange(count**2)[:, None]
+    regions = (bands[:, None] * count + bands).flatten() == torch.arange(count**2)[:, None]
+    return torch.cat([torch.ones_like(regions[:1]), regions])
 
 
 def pool_regions(head: Any, patches: torch.Tensor) -> torch.Tensor:
-    """Run SigLIP's pooling head on each region of patches (photos, patches, width): (photos, regions, width).
+    """Run SigLIP's head on all patches (photos, patches, width) and on each region: (photos, 1 + regions, width).
 
     Regions differ only in what the head may attend to, so the patches' logits and values are made once.
     """

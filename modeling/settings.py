@@ -12,6 +12,7 @@ class EncoderSettings:
     encoder: str = "ViT-B-32"
     retrieval_encoder: str | None = "RN50"  # None: the same as `encoder`
     encoder_precision: str = "auto"  # fastest: also int8, on a CPU where that is the quickest
+    merged_tokens: int = 0  # in each layer of SigLIP's photo tower, which is quicker and less exact
     text_tower: str = "auto"  # exact, quick, or auto: the quick one for a long corpus on a CPU
 
 

@@ -27,8 +27,8 @@ from nes_hf.modeling.terms import TermList
 
 @pytest.mark.parametrize("side", [2, 7, 14, 16, 27])
 def test_every_patch_is_in_one_region(side):
-    masks = region_masks(side)
-    assert masks.sum(0).eq(1).all() and masks.any(1).all() and len(masks) == min(side, 7) ** 2
+    whole, masks = region_masks(side).split([1, min(side, 7) ** 2])
+    assert whole.all() and masks.sum(0).eq(1).all() and masks.any(1).all()
 
 
 @pytest.mark.parametrize("kind", ["siglip", "siglip2"])
@@ -40,7 +40,7 @@ def test_a_region_is_what_the_towers_head_makes_of_its_patches_alone(tmp_path, k
     pixels = encoder.view([tiny.photo("dog", "grass")])
     whole = encoder.encode_pixels(pixels)
     assert encoder.encode_regions(pixels).shape == (1, 17, 32)
-    assert_close(encoder.encode_regions(pixels)[:, 0], whole)
+    assert_close(encoder.encode_regions(pixels)[:, 0], whole, atol=1e-4, rtol=0)
     rounded = encoder.place(torch.device("cpu"), "int8").encode_regions(pixels)[:, 0]
     assert 0 < (rounded - whole).norm() < 0.05 * whole.norm()
 

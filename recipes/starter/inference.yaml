@@ -9,3 +9,4 @@ evidence_weight: 0.8
 coverage_weight: 0.4
 colour_weight: 1.0
 retrieved_penalty: 0.1
+encoder_precision: fastest

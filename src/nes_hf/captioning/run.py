@@ -12,6 +12,7 @@ from nes_hf.data.destinations import check_new_file
 from nes_hf.data.inputs import Piece, dataset_inputs, file_inputs, file_pieces, is_dataset, is_excluded, shard_pieces
 from nes_hf.data.outputs import OUTPUTS, Output, Terminal, choose_format
 from nes_hf.data.photo_shards import is_sharded
+from nes_hf.data.recipes import read_recipe
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.terms import check_length
@@ -66,6 +67,7 @@ def caption_photos(
     device: str = "auto",
     precision: str = "auto",
     settings: dict[str, Any] | None = None,
+    fast: bool = False,
     prefix: str = "",
     suffix: str = "",
     extension: str | None = None,
@@ -88,6 +90,8 @@ def caption_photos(
     )
     if not 0 <= (min_confidence or 0) <= 1:
         raise NesError(f"--min-confidence lies between 0 and 1, so it cannot be {min_confidence}.")
+    if fast:
+        settings = read_recipe("fast") | (settings or {})
     loading = {"datastore": datastore, "device": device, "precision": precision, "settings": settings}
     loading |= {name: options.pop(name) for name in ("instruction", "checker") if name in options}
     job = CaptionJob(model, loading, batch_size, options, details, _one_line(prefix), _one_line(suffix), min_confidence)

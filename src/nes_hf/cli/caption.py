@@ -37,6 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_verification(parser)
     shared.add_other_captioners(parser)
     parser.add_argument("--batch-size", type=shared.positive)
+    parser.add_argument("--fast", action="store_true", help="give up a little quality for speed")
     shared.add_settings(parser)
     shared.add_hardware(parser)
     shared.add_ray(parser)

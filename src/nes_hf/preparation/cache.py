@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import digest
+from nes_hf.preparation.processes import sharers
 
 
 def cache_folder() -> Path:
@@ -25,7 +26,7 @@ def cached_rows(
     name: str, keys: Sequence[str], compute: Callable[[list[int]], np.ndarray], dtype: type, batch: int, label: str
 ) -> np.ndarray:
     """Return a vector for each key, asking `compute` for the positions that the cache `name` lacks."""
-    path = cache_folder() / f"{name}.sqlite"
+    path, processes = cache_folder() / f"{name}.sqlite", sharers()
     positions: dict[str, list[int]] = {}
     for position, key in enumerate(keys):
         positions.setdefault(key, []).append(position)
@@ -46,10 +47,14 @@ def cached_rows(
                     store(key, np.frombuffer(found[0], dtype))
                 else:
                     missing.append(key)
-            with tqdm(total=len(missing), desc=label, disable=len(missing) <= batch, mininterval=1) as progress:
-                for start in range(0, len(missing), batch):
-                    chunk = missing[start : start + batch]
-                    vectors: np.ndarray = compute([positions[key][0] for key in chunk]).astype(dtype)
+            missing = list(dict.fromkeys(key for keys in processes.gather(missing) for key in keys))
+            is_quiet = len(missing) <= batch or not processes.is_main
+            with tqdm(total=len(missing), desc=label, disable=is_quiet, mininterval=1) as progress:
+                for start in range(0, len(missing), batch * processes.count):
+                    chunk = missing[start : start + batch * processes.count]
+                    own = [positions[key][0] for key in processes.part_of(chunk)]
+                    parts = processes.gather(list(compute(own).astype(dtype)) if own else [])
+                    vectors = [vector for part in parts for vector in part]
                     with database:
                         for key, vector in zip(chunk, vectors, strict=True):
                             database.execute("INSERT OR REPLACE INTO vectors VALUES (?, ?)", (key, vector.tobytes()))

@@ -88,6 +88,7 @@ def encode_photo_files(
             return encode(torch.cat(list(pool.map(pixels, rows)))).flatten(1).numpy()
 
         name = digest(encoder.photo_tower_id, torch.int8 if encoder.int8 else encoder.dtype)
+        name += f"-merged{encoder.merged_tokens}" * bool(encoder.merged_tokens)
         batch = CPU_PHOTO_BATCH if encoder.device.type == "cpu" else 64
         if regions:
             rows = cached_rows(f"regions-{name}", keys, compute, np.float16, batch, "Embedding photos")

@@ -1,13 +1,17 @@
 """This process's place among those that `accelerate launch` started."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+
+Part = TypeVar("Part")
+_sharing = ContextVar("sharing", default=False)
 
 
 @cache
@@ -21,8 +25,10 @@ def _patient_group() -> Any:
 class Processes:
     """This process's rank among all, and ways for them to take turns."""
 
-    def __init__(self) -> None:
+    def __init__(self, alone: bool = False) -> None:
         self.rank, self.count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        if alone:
+            self.rank, self.count = 0, 1
         if self.count > 1 and torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         self._group = _patient_group() if self.count > 1 else None
@@ -36,10 +42,21 @@ class Processes:
         """Return whether the piece of work with this number is this process's."""
         return number % self.count == self.rank
 
+    def part_of(self, work: Sequence[Part]) -> Sequence[Part]:
+        """Return this process's stretch of the work."""
+        return work[len(work) * self.rank // self.count : len(work) * (self.rank + 1) // self.count]
+
     def wait(self) -> None:
         """Wait until every process has come this far."""
         if self.count > 1:
             torch.distributed.barrier(self._group)
+
+    def gather(self, part: Part) -> list[Part]:
+        """Return every process's part, by rank."""
+        parts = [part] * self.count
+        if self.count > 1:
+            torch.distributed.all_gather_object(parts, part, self._group)
+        return parts
 
     @contextmanager
     def main_first(self) -> Iterator[None]:
@@ -59,3 +76,18 @@ class Processes:
         yield
         for _ in range(2 - turn):
             self.wait()
+
+
+@contextmanager
+def sharing_work() -> Iterator[None]:
+    """Divide a block's embedding and tagging among the processes, all of which must make the same calls in it."""
+    token = _sharing.set(True)
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
+
+
+def sharers() -> Processes:
+    """Return all processes within `sharing_work`, and elsewhere this one alone."""
+    return Processes(alone=not _sharing.get())

@@ -1,5 +1,6 @@
 """Building a term list from a corpus, with spaCy."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +9,10 @@ from tqdm import tqdm
 
 from nes_hf.data.digests import content_digest
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.storage import digest, read_json, write_json
+from nes_hf.modeling.storage import digest, read_json
 from nes_hf.modeling.terms import TermList, plurals, words_of
-from nes_hf.preparation.cache import cache_folder
+from nes_hf.preparation.cache import cache_folder, cached_file
+from nes_hf.preparation.processes import Processes, sharers
 
 SAMPLE = 60_000  # captions; a noun too rare to be among them is too rare to learn
 MOST_TERMS = 2000
@@ -58,6 +60,18 @@ def _count(captions: Sequence[str], tagger: Any) -> tuple[Counter[str], dict[str
     return words, forms
 
 
+def _count_together(
+    captions: Sequence[str], tagger: Any, processes: Processes
+) -> tuple[Counter[str], dict[str, Counter[str]]]:
+    """The same counts, of which each process makes a part."""
+    (words, forms), *others = processes.gather(_count(processes.part_of(captions), tagger))
+    for more_words, more_forms in others:
+        words.update(more_words)
+        for lemma, counts in more_forms.items():
+            forms[lemma].update(counts)
+    return words, forms
+
+
 def _choose_terms(words: Counter[str], forms: dict[str, Counter[str]], least: int) -> TermList:
     nouns: Counter[str] = Counter()
     for lemma, lemma_forms in forms.items():
@@ -88,9 +102,10 @@ def tag_terms(captions: Sequence[str], spacy_model: str = "en_core_web_sm") -> T
     """Return the corpus's commonest nouns and compounds, each with its forms."""
     sample = list(captions[:: len(captions) // SAMPLE + 1])
     path = cache_folder() / f"terms-{digest(content_digest(spacy_model) or spacy_model, sample)}.json"
-    if not path.exists():
-        terms = _choose_terms(*_count(sample, load_tagger(spacy_model)), least=1 + len(sample) // 12_000)
+    if not all((processes := sharers()).gather(path.exists())):
+        counts = _count_together(sample, load_tagger(spacy_model), processes)
+        terms = _choose_terms(*counts, least=1 + len(sample) // 12_000)
         if not terms:
             raise NesError(f"{spacy_model} finds no nouns in the captions. Give a term list with --terms.")
-        write_json(path, terms.forms)
+        cached_file(path.name, lambda: json.dumps(terms.forms).encode())
     return TermList(read_json(path))

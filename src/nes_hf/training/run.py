@@ -16,7 +16,7 @@ from nes_hf.preparation.processes import Processes
 from nes_hf.training.arguments import NesArguments, merge_settings, split_settings
 from nes_hf.training.rehearsal import TRAINED_SINCE
 from nes_hf.training.run_folder import PATHS, STATE_FILE, RunFolder
-from nes_hf.training.stage_one import stage_one
+from nes_hf.training.stage_one import prepare_together, stage_one
 from nes_hf.training.stage_two import stage_two
 from nes_hf.training.trainer import NesTrainer, upload_run
 
@@ -51,9 +51,12 @@ def _resume_from(folder: RunFolder, arguments: NesArguments) -> str | None:
 
 def _train_in(folder: RunFolder, model_settings: dict[str, Any], arguments: NesArguments, keep_steps: bool) -> None:
     processes = Processes()
-    with processes.first_on_each_machine():  # the others then find everything cached
+    with processes.first_on_each_machine():
         resume = _resume_from(folder, arguments)
         folder.check_room(["config.json", "model.safetensors"] if arguments.counterfactuals else None)
+    if processes.count > 1 and not arguments.counterfactuals:
+        prepare_together(model_settings, arguments, processes)
+    with processes.first_on_each_machine():  # the others then find everything cached
         trainer = (stage_two if arguments.counterfactuals else stage_one)(model_settings, arguments)
     if model := trainer.nes_model:
         folder.check_room()

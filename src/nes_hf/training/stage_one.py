@@ -26,6 +26,7 @@ from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.fitting import prepare_encoder
 from nes_hf.preparation.indexing import build_datastore
 from nes_hf.preparation.pictures import PhotoEmbedder
+from nes_hf.preparation.processes import Processes, sharing_work
 from nes_hf.preparation.tagging import tag_terms
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.assembly import assemble, make_vocabulary, open_decoder
@@ -100,8 +101,8 @@ def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments
     return validate
 
 
-def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
-    """Prepare the captions and return their trainer. What can be refused is, before anything is embedded."""
+def _read_data(arguments: NesArguments) -> tuple[Any, dict[str, list], list[Pair]]:
+    """The corpus, as much of it as the datastore takes, and the photos for validation."""
     if arguments.streaming and arguments.max_steps < 1:
         raise NesError("A stream has no known length, so --streaming needs --max-steps.")
     if bool(arguments.eval_captions) != bool(arguments.eval_images):
@@ -109,7 +110,22 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
     corpus = load_captions(arguments.source, arguments.streaming)
     opening = next(corpus.iter(arguments.datastore_size)) if arguments.streaming else corpus.to_dict()
     references, photos = arguments.eval_captions, arguments.eval_images
-    pairs = read_pairs(references, photos, "validation") if references and photos else []
+    return corpus, opening, read_pairs(references, photos, "validation") if references and photos else []
+
+
+def prepare_together(settings: dict[str, Any], arguments: NesArguments, processes: Processes) -> None:
+    """Tag and embed the captions with every process taking a part, so that each machine's cache holds them all."""
+    with processes.first_on_each_machine():
+        captions = _read_data(arguments)[1]["caption"]
+    with sharing_work():
+        parts = _model(settings, arguments, captions).parts
+        for encoder in dict.fromkeys((parts.encoder, parts.retrieval_encoder)):
+            embed_captions(encoder, captions)
+
+
+def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
+    """Prepare the captions and return their trainer. What can be refused is, before anything is embedded."""
+    corpus, opening, pairs = _read_data(arguments)
     model = _model(settings, arguments, opening["caption"])
     if arguments.inherit_noise and model.config.modality_gap == "projection":
         _inherit_noise(model, arguments)

@@ -1,0 +1,58 @@
+"""The cheaper ways through SigLIP's photo tower."""
+
+import pytest
+import tiny
+import torch
+from torch.testing import assert_close
+
+import nes_hf
+from nes_hf.modeling.encoder_kinds import load_encoder
+from nes_hf.modeling.int8 import Int8Mlp
+from nes_hf.modeling.token_merging import merge, merge_targets, run_with_merging
+from nes_hf.preparation.embedding import encode_photo_files
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return load_encoder(tiny.write_dual_encoder(tmp_path, "siglip"))
+
+
+def test_the_int8_mlp_keeps_small_tokens_beside_a_huge_one():
+    torch.manual_seed(0)
+    exact = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.GELU("tanh"), torch.nn.Linear(256, 64))
+    tokens = torch.randn(2, 5, 64)
+    tokens[0, 0] *= 1000
+    with torch.no_grad():
+        error = Int8Mlp(exact[0], exact[2])(tokens) - exact(tokens)
+        assert (error.norm(dim=-1) < 0.03 * exact(tokens).norm(dim=-1)).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_merging_keeps_the_weighted_sum_and_fills_every_place(seed):
+    torch.manual_seed(seed)
+    length, count = 9 + 4 * seed, 1 + seed
+    tokens, sizes = torch.randn(3, length, 8), torch.randint(1, 4, (3, length)).float()
+    merged, merged_sizes = merge(tokens, sizes, merge_targets(tokens, count), length - count)
+    assert merged_sizes.gt(0).all()
+    assert_close(merged_sizes[:, None] @ merged, sizes[:, None] @ tokens)
+
+
+def test_merging_equal_patches_changes_nothing(encoder):
+    tower = getattr(encoder.tower("photo"), "vision_model", encoder.tower("photo"))
+    tower.embeddings.position_embedding.weight.zero_()
+    pixels = torch.randn(2, 3, 1, 1).repeat(1, 1, encoder.view.size, encoder.view.size)
+    pixels[:, :, :3, :3] = 5
+    assert_close(run_with_merging(tower, pixels, 3), tower(pixel_values=pixels).last_hidden_state, atol=1e-4, rtol=0)
+
+
+def test_merged_photos_have_a_cache_of_their_own_and_do_not_depend_on_their_batch(encoder, photos):
+    exact = encode_photo_files(encoder, photos[:3])
+    merged = encode_photo_files(encoder.merging(4), photos[:3])
+    assert 0 < (merged - exact).norm() < 0.3 * exact.norm()
+    alone = encoder.encode_pixels(encoder.view([nes_hf.modeling.photos.load_photo(photos[1])]))
+    assert_close(alone[0], merged[1], atol=1e-4, rtol=0)
+
+
+def test_another_encoder_refuses_to_merge(checkpoint, photos):
+    with pytest.raises(nes_hf.NesError, match="merged_tokens is for SigLIP"):
+        nes_hf.load_model(checkpoint, settings={"merged_tokens": 4}).caption(photos[0])
