@@ -19,7 +19,7 @@ from nes_hf.modeling.encoders import Encoder
 from nes_hf.preparation import tagging
 
 embed, count = Encoder.embed_texts, tagging._count
-Encoder.embed_texts = lambda self, texts: print(*(f"embedded {text}" for text in texts), sep="\\n") or embed(self, texts)
+Encoder.embed_texts = lambda self, rows: print(*(f"embedded {text}" for text in rows), sep="\\n") or embed(self, rows)
 tagging._count = lambda texts, tagger: print(*["tagged"] * len(texts), sep="\\n") or count(texts, tagger)
 sys.exit(main(["train", *sys.argv[1:]]))
 """

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 import nes_hf
 from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.data.name_lists import parse_names, read_names
-from nes_hf.demo import knowing_names
+from nes_hf.demo.describing import knowing_names
 from nes_hf.modeling.entities import Vocabulary
 from nes_hf.modeling.taught_names import Name, TaughtNames, find_slot, singled_out
 from nes_hf.modeling.taught_sentences import TaughtSentences
