@@ -18,8 +18,21 @@ Weights = dict[str, Any]
 
 LEAST_LOG_SHARE = -14.0
 NEAREST = 9  # captions that count as near
-_NOUN_SIGNALS = ("wide_share", "log_wide_share", "near_share", "candidate_share", "cosine", "is_person", "nearness")
-_UNNAMED = {"object": _NOUN_SIGNALS, "other": _NOUN_SIGNALS, "caption": ("clean_log_odds",), "familiar": ("nearness",)}
+FIRST_NOUN_SIGNALS = (
+    "wide_share",
+    "log_wide_share",
+    "near_share",
+    "candidate_share",
+    "cosine",
+    "is_person",
+    "nearness",
+)
+_UNNAMED = {
+    "object": FIRST_NOUN_SIGNALS,
+    "other": FIRST_NOUN_SIGNALS,
+    "caption": ("clean_log_odds",),
+    "familiar": ("nearness",),
+}
 
 
 @lru_cache(maxsize=8192)

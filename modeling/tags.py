@@ -5,7 +5,7 @@ from collections import Counter
 from .confidence import Evidence, Signals, calibrated, object_of
 from .objects import OBJECTS
 
-LEAST_TAG_CHANCE = 0.6
+LEAST_TAG_CHANCE = 0.57
 LEAST_LOG_SHARE = -6.0  # in its best region, for an object that no retrieved caption names to be considered
 LEAST_SHARE = 0.15  # of the retrieved captions, for any other noun
 

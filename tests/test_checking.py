@@ -53,7 +53,7 @@ def folder(tmp_path, photos):
     """Photo 1 is a dog on the grass, and photo 4 a cat there."""
     for photo in (photos[0], photos[3]):
         shutil.copy(photo, tmp_path)
-    lines = ["file_name;Caption", "1.png;A dog on the grass.", "4.png;A cat on the grass. A <b>bus</b> is near."]
+    lines = ["file_name;Caption", "1.png;A dog on the grass.", "4.png;A cat on the grass. A bus on the grass. <b>"]
     (tmp_path / "in.csv").write_text("\n".join([*lines, "1.png;A horse on the grass.", "gone.png;A dog."]))
     return tmp_path
 
@@ -117,6 +117,9 @@ def test_the_starter_checks_nouns_and_colours(starter):
     from nes_hf.checking.checker import Checker
     from nes_hf.demo.page import EXAMPLE
 
-    checker, texts = Checker(starter), ["A brown cat.", "A purple cat.", "A cat and a giraffe."]
+    checker, texts = (
+        Checker(starter),
+        ["A brown cat.", "A purple cat.", "A cat looks at the camera. A giraffe is near."],
+    )
     ((true, colour, noun),) = checker.check([checker.start_drafts([EXAMPLE])[0].reading], [texts])
     assert [check.row()["doubtful"] for check in (true, colour, noun)] == [[], ["purple"], ["giraffe"]]

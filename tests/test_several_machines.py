@@ -39,7 +39,7 @@ def test_two_machines_share_the_preparation_and_train_as_one(flags, world, tmp_p
         own = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NES_HF_CACHE": str(folder / "cache")}
         with (folder / "log").open("w") as log:
             command = [*launch, f"--machine_rank={rank}", *script]
-            machines.append(subprocess.Popen(command, cwd=folder, env=own, stdout=log, stderr=log))
+            machines.append(subprocess.Popen(list(map(str, command)), cwd=folder, env=own, stdout=log, stderr=log))
     try:
         whole = nes_hf.train(**run, output_dir=tmp_path / "whole")
         statuses = [machine.wait(240) for machine in machines]

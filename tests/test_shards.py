@@ -29,6 +29,7 @@ def write_tar(path, photos):
 
 def write_table(path, photos):
     columns = {"key": [f"{key:09d}" for key in range(len(photos) + 1)], "jpg": [*photos, None]}
+    columns |= {"url": columns["key"], "status": ["success"] * len(photos) + ["failed_to_download"]}
     pq.write_table(pa.table(columns | {"caption": ["A dog on the grass."] * (len(photos) + 1)}), path)
 
 

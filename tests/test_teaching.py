@@ -119,13 +119,13 @@ def test_a_name_has_to_beat_its_parent_everyday_nouns_and_other_names():
 
 
 def test_a_sentence_is_supported_only_by_others_that_say_the_same():
-    details = ["in the snow", "on snow", "with snow", "wearing hats", "on skateboards"]
+    details = ["in the snow", "on snow", "with snow", "wearing hats", "on skateboards", "at home", "by day"]
     texts = [f"A {name} {detail}." for name in ("pug", "beagle") for detail in details]
     vectors = torch.tensor([["pug" in text, "beagle" in text, "snow" in text, "hats" in text] for text in texts])
-    sentences = TaughtSentences(dict.fromkeys(texts, 1), vectors.float(), torch.zeros(10))
+    sentences = TaughtSentences(dict.fromkeys(texts, 1), vectors.float(), torch.zeros(len(texts)))
 
     def supported(photo):
-        return sentences.support(texts[:5], sentences.retrieve(torch.tensor(photo), 0.02), TermList.from_lines(["pug"]))
+        return sentences.support(texts[:7], sentences.retrieve(torch.tensor(photo), 0.02), TermList.from_lines(["pug"]))
 
     assert "A pug in the snow." in supported([0.2, 0, 0.1, 0]) and "A pug wearing hats." not in supported(
         [0.2, 0, 0.1, 0]
@@ -178,7 +178,11 @@ def test_teaching_replaces_nothing_that_it_did_not_write(teach, checkpoint, worl
     assert (tmp_path / "taught-matches.html").read_text() == "mine" and not (tmp_path / "taught").exists()
 
 
-def test_taught_sentences_are_used_in_their_domain_alone(model, checkpoint, photos, tmp_path, cli):
+def test_taught_sentences_are_used_in_their_domain_alone(model, checkpoint, photos, tmp_path, cli, monkeypatch):
+    def embed_names(encoder, names):  # the toy tower takes any other words of a prompt for its content
+        return encoder.embed_texts([f"A photo of {name}" for name in names])
+
+    monkeypatch.setattr("nes_hf.teaching.names.embed_names", embed_names)
     sentences = [f"{opening} bus near the beach." for opening in ("One", "The", "A", "This", "That")] + [
         f"{opening} horse on the street." for opening in ("One", "The", "A")
     ]

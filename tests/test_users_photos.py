@@ -56,7 +56,7 @@ def test_what_counts_as_a_photo_in_a_folder(cli, checkpoint, photos, tmp_path):
         tmp_path / "in",
         ["@eaDir/a.png/THUMB.png", "#recycle/b.png", "$RECYCLE.BIN/c.png", "a-masklabel.png"],
     )
-    for name in ["a.png", "raw.DNG", "../elsewhere/d.png", *others]:
+    for name in ["a.png", "scan.JP2", "../elsewhere/d.png", *others]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(photos[0], folder / name)
     PHOTO.save(folder / "b.mpo", "MPO", save_all=True, append_images=[PHOTO])
@@ -70,4 +70,4 @@ def test_what_counts_as_a_photo_in_a_folder(cli, checkpoint, photos, tmp_path):
         "c.HIF",
         "linked/d.png",
     ]
-    assert all(text in messages for text in ("1 files are left out", "raw.DNG", "broken"))
+    assert all(text in messages for text in ("1 files are left out", "scan.JP2", "broken"))

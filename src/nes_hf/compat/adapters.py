@@ -12,7 +12,7 @@ from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row
 from nes_hf.demo import describe_canvas
 from nes_hf.evaluation.running import predict_encodings
-from nes_hf.modeling.confidence import Evidence, clean_signals
+from nes_hf.modeling.confidence import FIRST_NOUN_SIGNALS, Evidence, clean_signals
 from nes_hf.modeling.constraints import Constraints
 from nes_hf.modeling.description import Description
 from nes_hf.modeling.detection import Verdicts
@@ -81,8 +81,9 @@ def account(model: NesModel, draft: Draft, count: int) -> list[Description]:
 
 
 def signals(evidence: Evidence, noun: str) -> list[float]:
-    """Return `Evidence.noun_signals` without their names."""
-    return list(evidence.noun_signals(noun).values())
+    """Return those of `Evidence.noun_signals` that unnamed weights read, in their order."""
+    named = evidence.noun_signals(noun)
+    return [named[name] for name in FIRST_NOUN_SIGNALS]
 
 
 def familiarity(evidence: Evidence) -> list[float]:
