@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from .confidence import Evidence, calibrated, clean_signals, object_chances
+from .confidence import Evidence, calibrated, clean_signals, object_chances, object_of
 from .description import Description
 from .drafts import Draft
 from .entities import Vocabulary
@@ -44,6 +44,10 @@ class Chooser:
         """Return the chance that each noun of a text is in the draft's photo."""
         return self._noun_chances(draft, self.weigh_evidence(draft).noun_chance)(text)
 
+    def _worth(self, chance: float) -> float:
+        """A noun that is present is rewarded, or the safest caption would be one that names nothing."""
+        return self.settings.coverage_weight * chance - self.settings.evidence_weight * (1 - chance)
+
     def rank(self, draft: Draft, rarity: Rarity) -> None:
         """Order the candidates by agreement with the retrieved captions, and by the evidence for their objects."""
         draft.candidates = list(dict.fromkeys(draft.candidates))
@@ -51,11 +55,10 @@ class Chooser:
         retrieved, scores = [entry.caption for entry in draft.reading.retrieved], {}
         retrieved_words = [set(words_of(text)) for text in retrieved]
         for text, agreed in zip(draft.candidates, agreement(draft.candidates, retrieved, rarity), strict=True):
-            objects = object_chances(chances_in(text))
-            present = sum(objects)  # rewarded, or the safest caption would be one that names nothing
-            scores[text] = (
-                agreed + settings.coverage_weight * present - settings.evidence_weight * (len(objects) - present)
-            )
+            nouns = chances_in(text)
+            others = (chance for noun, chance in nouns.items() if not object_of(noun))
+            scores[text] = agreed + sum(map(self._worth, object_chances(nouns)))
+            scores[text] += settings.other_noun_weight * sum(map(self._worth, others))
             scores[text] -= settings.retrieved_penalty * (text in retrieved)
             scores[text] -= settings.repeat_penalty * repeats_noun(text, self.nouns)
             scores[text] += settings.colour_weight * colour_support(text, retrieved_words)

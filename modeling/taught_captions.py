@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
 
 import torch
 
 from .choosing import Chooser
-from .confidence import object_chances
+from .confidence import object_chances, object_of
 from .datastore import Entry
 from .description import Description
 from .drafts import Draft
@@ -15,11 +17,14 @@ from .entities import Reading
 from .lessons import Lessons
 from .processing_nes import tidy
 from .taught_names import PARENT_CHANCE, Match, Slot, TaughtNames, find_slot, singled_out
-from .taught_sentences import DOMAIN_LEAD, OWN_LEAD, Neighbours, TaughtSentences, nearness
+from .taught_sentences import DOMAIN_LEAD, OWN_LEAD, Neighbours, TaughtSentences, agreed_names, nearness
 from .terms import TermList
 from .wording import article_for, with_name
 
 GUIDING = 60  # of the nearest sentences, which guide a decoder that was trained on them
+LIKELY = 0.6  # the chance that a caption's other objects must have together, for a name to go into it
+MOST_WORDS = 18  # a caption that runs on past this was only waiting for the word that it had to say
+Chance = Callable[[str], float]  # of a noun
 
 
 @dataclass(frozen=True)
@@ -84,28 +89,40 @@ class TaughtCaptions:
         if not support and self.lessons.domain_only and not names:
             support = dict.fromkeys(candidates, 0.0)
         chances = {names.names[row].name: round(chance, 3) for row, chance in matches} if names else {}
-        described = []
-        for text in sentences.by_agreement(list(support), neighbours)[:count]:
+        seen = next(iter(chances)) if singled_out(matches) else None
+        shown, described = agreed_names(neighbours, terms) | {seen}, []
+        fitting = (
+            text
+            for text in sentences.by_agreement(list(support), neighbours)
+            if not (named := terms.find(text)) or shown.intersection(named)
+        )
+        for text in islice(fitting, count):
             description = self._everyday(draft, tidy(text))
             description.retrieved_captions = neighbours.texts[: self.shown_captions]
             description.noun_confidence = {name: chances.get(name, 0.0) for name in terms.find(text)}
-            description.confidence = round(support[text], 3)
+            description.confidence = description.noun_confidence.get(seen or "", round(support[text], 3))
             described.append(description)
         return described
 
     # Names
 
-    def _slots(self, texts: Sequence[str], names: TaughtNames, row: int) -> list[tuple[str, Slot]]:
-        """The texts with a place for the name and with no other taught name, first those with one clear place."""
-        nouns, slots = self.chooser.nouns, []
-        stand_ins, name = names.stand_ins(row, nouns), names.names[row]
-        for text in texts:
-            if slot := find_slot(text, stand_ins, name.parent, nouns):
-                others = set(names.terms.find(f"{text[: slot.start]} . {text[slot.end :]}"))
-                slots += [] if others else [(text, slot)]
-        return sorted(slots, key=lambda found: found[1].rivals)
+    def _slots(self, texts: Sequence[str], names: TaughtNames, row: int, chance: Chance) -> list[tuple[str, Slot]]:
+        """The texts with a place for the name, with no other taught name and with nothing else unlikely.
 
-    def _slots_written_anew(self, draft: Draft, names: TaughtNames, row: int) -> list[tuple[str, Slot]]:
+        Failing a noun that stands for the thing, the place is that of an unlikely object: what it was mistaken for.
+        """
+        nouns, slots = self.chooser.nouns, []
+        stand_ins, parent = names.stand_ins(row, nouns), names.names[row].parent
+        for text in texts:
+            unlikely = [noun for noun in nouns.find(text) if object_of(noun) not in (None, "person")]
+            unlikely = [noun for noun in unlikely if chance(noun) < 1 - LIKELY]
+            if slot := find_slot(text, [*stand_ins, *unlikely], parent, nouns):
+                rest = _without(text, slot)
+                is_likely = math.prod(object_chances({noun: chance(noun) for noun in nouns.find(rest)})) >= LIKELY
+                slots += [(text, slot)] if is_likely and not names.terms.find(rest) else []
+        return sorted(slots, key=lambda found: (found[1].noun not in stand_ins, found[1].rivals))
+
+    def _written_anew(self, draft: Draft, names: TaughtNames, row: int) -> list[str]:
         """Has the decoder write about the thing under an everyday noun."""
         known = self.chooser.vocabulary.terms.forms
         allowed = (noun for noun in names.stand_ins(row, self.chooser.nouns) if noun in known and not draft.bars(noun))
@@ -114,7 +131,7 @@ class TaughtCaptions:
         constraints = replace(draft.constraints, required=(*draft.constraints.required, noun))
         again = Draft(replace(draft.reading, kept={noun: 0.0}), constraints, draft.verdicts)
         self.write([again])
-        return self._slots(again.candidates, names, row)
+        return [text for text in again.candidates if len(text.split()) <= MOST_WORDS]
 
     def _from_names(self, draft: Draft, names: TaughtNames, matches: list[Match], count: int) -> list[Description]:
         (row, chance), name = matches[0], names.names[matches[0].row]
@@ -127,16 +144,22 @@ class TaughtCaptions:
             if chance < PARENT_CHANCE or draft.constraints.forbids(word):
                 return []
         alone = f"{article_for(word).title()} {word}."
-        slots = self._slots(draft.candidates, names, row) or self._slots_written_anew(draft, names, row)
+        noun_chance = cache(self.chooser.weigh_evidence(draft).noun_chance)
+        slots = self._slots(draft.candidates, names, row, noun_chance)
+        slots = slots or self._slots(self._written_anew(draft, names, row), names, row, noun_chance)
         described: list[Description] = []
         for text, slot in slots or [(alone, Slot(len(alone) - len(word) - 1, len(alone) - 1, False, word, 0))]:
             caption = with_name(text, slot.start, slot.end, word, slot.is_plural)
             if len(described) < count and not draft.constraints.missing(caption):
                 description = self._everyday(draft, text) if slots else Description(text)
-                others = self.chooser.noun_chances(draft, f"{text[: slot.start]} . {text[slot.end :]}")
+                others = self.chooser.noun_chances(draft, _without(text, slot))
                 cosine = float(names.vectors[row] @ draft.reading.features)
                 described.append(_renamed(description, caption, slot.noun, word, cosine, others | {word: chance}))
         return described
+
+
+def _without(text: str, slot: Slot) -> str:
+    return f"{text[: slot.start]} . {text[slot.end :]}"
 
 
 def _renamed(

@@ -19,6 +19,8 @@ NEAREST = 3  # sentences and everyday captions, whose cosines are compared
 DOMAIN_LEAD = -2.0  # in logits: how the nearest sentences may trail the everyday captions on a photo of their domain
 OWN_LEAD = 2.0  # in logits: the lead over captions and names by which a sentence needs no other to agree with it
 LEAST_SUPPORT, LEAST_LIFT = 0.25, 0.05
+AGREED = 0.5  # the share of the neighbours' weight that has a name, for the photo to show it
+FRAMES = frozenset(("photo", "photograph", "picture", "image", "here"))  # which say nothing of a photo
 
 
 class Neighbours(NamedTuple):
@@ -34,6 +36,15 @@ def nearness(cosines: Sequence[float]) -> float:
     """Return the mean of the few highest cosines."""
     highest = sorted(cosines)[-NEAREST:]
     return sum(highest) / max(1, len(highest))
+
+
+def agreed_names(neighbours: Neighbours, names: TermList) -> set[str]:
+    """Return the names that most of a photo's nearest sentences have."""
+    shares: dict[str, float] = {}
+    for text, weight in zip(neighbours.texts, neighbours.weights, strict=True):
+        for name in names.find(text):
+            shares[name] = shares.get(name, 0.0) + weight
+    return {name for name, share in shares.items() if share >= AGREED}
 
 
 @dataclass(eq=False)
@@ -91,7 +102,7 @@ class TaughtSentences:
                 shares[word] = shares.get(word, 0.0) + weight
         for text in candidates:
             named = {word for _, start, end in names.mentions(text) for word in words_of(text[start:end])}
-            if details := set(words_of(text)) - FUNCTION_WORDS - named:
+            if details := set(words_of(text)) - FUNCTION_WORDS - FRAMES - named:
                 share = sum(shares.get(word, 0.0) for word in details) / len(details) - weights.get(text, 0.0)
                 usual = sum(self._word_counts[word] for word in details) / len(details) / len(self._sample)
                 if share >= max(LEAST_SUPPORT, usual + LEAST_LIFT):

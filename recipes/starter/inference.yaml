@@ -7,6 +7,7 @@ guidance_weight: 0.5
 repeat_penalty: 2.0
 evidence_weight: 2.0
 coverage_weight: 0.95
-colour_weight: 1.25
+other_noun_weight: 0.3
+colour_weight: 1.75
 retrieved_penalty: 0.1
 encoder_precision: fastest

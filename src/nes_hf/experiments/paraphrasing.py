@@ -14,6 +14,7 @@ from nes_hf.modeling.datastore import text_mark
 from nes_hf.modeling.decoder import left_padded
 from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.selection import repeats_noun
 
 BATCH = 192
@@ -68,7 +69,7 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
                     and (mark := text_mark(text)) not in taken
                 ):
                     taken.add(mark)
-                    captions.append(" ".join(text.split()))
+                    captions.append(tidy(" ".join(text.split())))
             progress.update(min(len(captions), count) - progress.n)
             if len(captions) >= count:
                 break

@@ -87,7 +87,7 @@ def package(
     loaded.parts.card, loaded.parts.history["terms"] = card.read_text(encoding="utf-8"), TERMS
     with replacing(output) as draft:
         loaded.save_pretrained(draft, half=True)
-        for source in draft.glob("*.py"):
+        for source in [*draft.glob("*.py"), *draft.glob(".written.json")]:
             source.unlink()
         if (size := sum(path.stat().st_size for path in files_under(draft))) > MOST_BYTES:
             raise NesError(f"The starter would take {size:,} bytes, and may take {MOST_BYTES:,}.")

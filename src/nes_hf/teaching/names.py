@@ -15,7 +15,8 @@ from nes_hf.preparation.embedding import embed_captions
 PARENTS = (
     *("dog", "cat", "bird", "horse", "cow", "sheep", "fish", "insect", "butterfly", "spider", "snake", "lizard"),
     *("monkey", "animal", "flower", "tree", "plant", "mushroom", "fruit", "vegetable", "dish", "meal", "dessert"),
-    *("bread", "drink", "musical instrument", "tool", "machine", "device", "appliance", "part", "toy", "car", "truck"),
+    *("bread", "sandwich", "soup", "drink", "musical instrument", "tool", "machine", "device", "appliance", "part"),
+    *("toy", "car", "truck"),
     *("motorcycle", "bicycle", "boat", "airplane", "train", "building", "landscape", "piece of furniture", "garment"),
     *("shoe", "hat", "bag", "piece of jewelry", "container", "stone", "weapon", "sign", "artwork", "person"),
 )
