@@ -31,12 +31,13 @@ class Chooser:
         return Evidence(draft.reading, named, self.vocabulary, self.settings.confidence, self.temperature)
 
     def _noun_chances(self, draft: Draft, noun_chance: Callable[[str], float]) -> Callable[[str], dict[str, float]]:
-        """From a text to its nouns' chances. One that the detector has passed is at least as likely as that says."""
+        """From a text to its nouns' chances. One that the detector has passed becomes likelier."""
 
         @cache
         def chance(noun: str) -> float:
             findings = draft.verdicts.on(noun).values() if draft.verdicts else ()
-            return max([noun_chance(noun), *(finding.score for finding in findings)])
+            own = noun_chance(noun)
+            return own + self.settings.detector_trust * max([0.0, *(finding.score - own for finding in findings)])
 
         return lambda text: {noun: chance(noun) for noun in self.nouns.find(text)}
 

@@ -87,6 +87,7 @@ class SelectionSettings:
     evidence_weight: float = 0.8  # the cost of an object that is expected to be invented
     coverage_weight: float = 0.3  # the worth of one that is expected to be present
     other_noun_weight: float = 0.0  # a noun that is no COCO object counts as this share of one, in both of those
+    detector_trust: float = 1.0  # how far an object's chance rises toward a detector's score for it
     retrieved_penalty: float = 0.2  # a retrieved caption wins only where the decoder is clearly out of its domain
     guidance_weight: float = 0.0  # draws the decoder to the retrieved captions' wording
     repeat_penalty: float = 0.0  # the cost of naming a thing twice, in decoding and in the choice

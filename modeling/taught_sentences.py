@@ -103,7 +103,8 @@ class TaughtSentences:
         for text in candidates:
             named = {word for _, start, end in names.mentions(text) for word in words_of(text[start:end])}
             if details := set(words_of(text)) - FUNCTION_WORDS - FRAMES - named:
-                share = sum(shares.get(word, 0.0) for word in details) / len(details) - weights.get(text, 0.0)
+                share = sum(shares.get(word, 0.0) for word in details) / len(details)
+                share -= weights.get(text, 0.0) / self.counts.get(text, 1)  # its other copies do count
                 usual = sum(self._word_counts[word] for word in details) / len(details) / len(self._sample)
                 if share >= max(LEAST_SUPPORT, usual + LEAST_LIFT):
                     supported[text] = share

@@ -17,6 +17,7 @@ SENTENCES = ["A tabby cat waits for adoption.", "A shy dog needs a home.", "This
 @pytest.fixture
 def user(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "docs" / "images", tmp_path / "docs" / "images")
+    shutil.copy(ROOT / "docs" / "cats.txt", tmp_path / "docs")
     monkeypatch.chdir(tmp_path)
     Path("photos").mkdir()
     shutil.copy("docs/images/cat.jpg", "photos")
@@ -41,8 +42,11 @@ def test_the_readme_runs(starter, user, cli, monkeypatch):
             shown, printed = json.loads(code), json.loads(output)
             assert shown.keys() == printed.keys() and shown["entities"][0] in printed["caption"]
         for command in re.findall(r"nes-hf (.*)", code) if language == "bash" else ():
+            if "SmolVLM" in command:  # test_other_captioners.py runs it, where it can be had
+                continue
             status, output, messages = cli(*shlex.split(command, comments=True))
             assert status == 0, f"{command}: {messages}"
+            assert "--model cats" not in command or "tabby" in json.loads(output)["caption"]
     assert reached == ["demo", True]
 
 

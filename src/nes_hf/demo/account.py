@@ -60,7 +60,7 @@ def description_html(described: Description, before: Description | None = None) 
         parts.append(message_html("The token limit cut this caption."))
     if (confidence := described.confidence) is not None:
         meaning = "chance that it names nothing that is not there"
-        parts.append(f"<p><b>{_grade(confidence, VERDICTS)}:</b> a {confidence:.0%} {meaning}.</p>")
+        parts.append(f"<p><b>{_grade(confidence, VERDICTS)}:</b> {confidence:.0%} {meaning}.</p>")
         parts += [_heading("Nouns", "green is likely there, amber unsure, red unlikely"), _chances(nouns.items())]
     if described.taught_names:
         chances = ((found["name"], found["confidence"]) for found in described.taught_names)

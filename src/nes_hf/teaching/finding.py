@@ -47,8 +47,10 @@ def _subject(sentence: str, nouns: TermList, other_words: Collection[str]) -> Ph
     opener = ""
     for token, following in pairwise([*_TOKEN.findall(sentence.lower() if sentence.isupper() else sentence), ".", "."]):
         word = token.lower()
+        is_after_plural = bool(run) and run[-1].islower() and is_plural(run[-1]) and opener not in ("a", "an")
         if (
             word[0].isalnum()
+            and not (is_after_plural and not is_plural(word) and not nouns.lookup(word))  # "waves come"
             and word not in FUNCTION_WORDS
             and not _is_verb(token, run, opener, following, other_words)
         ):

@@ -16,7 +16,7 @@ PARENTS = (
     *("dog", "cat", "bird", "horse", "cow", "sheep", "fish", "insect", "butterfly", "spider", "snake", "lizard"),
     *("monkey", "animal", "flower", "tree", "plant", "mushroom", "fruit", "vegetable", "dish", "meal", "dessert"),
     *("bread", "sandwich", "soup", "drink", "musical instrument", "tool", "machine", "device", "appliance", "part"),
-    *("toy", "car", "truck"),
+    *("toy", "vehicle", "car", "truck"),
     *("motorcycle", "bicycle", "boat", "airplane", "train", "building", "landscape", "piece of furniture", "garment"),
     *("shoe", "hat", "bag", "piece of jewelry", "container", "stone", "weapon", "sign", "artwork", "person"),
 )
