@@ -10,6 +10,6 @@ floors=$(python -c '
 import configparser
 (setup := configparser.ConfigParser()).read("setup.cfg")
 print(*(line.partition(",")[0].replace(">=", "==") for line in setup["options"]["install_requires"].split()))')
-pip install --quiet $floors --editable ".[evaluate,heic,java,lora,plots]" pytest
+pip install --quiet $floors --editable ".[evaluate,heic,java,lora,plots]" pytest pytest-xdist
 # These need extras whose own requirements lie above the floors, or build the package.
 pytest --ignore=tests/test_{demo,synthesis,install}.py "$@"

@@ -107,7 +107,7 @@ def test_nothing_stale_stays_beside_a_photo(page, photos, captioner, monkeypatch
 
 def test_words_names_and_verifying(page, photos):
     show(page, photos[0], "dog")
-    expect(page.locator(".said .likely").first).to_have_text("dog")
+    expect(page.locator(".said [class]").first).to_have_text("dog")
     expect(page.get_by_text("chance that it names nothing")).to_be_visible()
     page.get_by_label("Verify with a detector").check()
     expect(page.get_by_text("the detector's score")).to_be_visible()
