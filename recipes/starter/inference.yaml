@@ -10,5 +10,4 @@ coverage_weight: 0.95
 other_noun_weight: 0.3
 colour_weight: 1.75
 retrieved_penalty: 0.1
-encoder_precision: fastest
 detector_trust: 0.5
