@@ -1,7 +1,7 @@
 """Taught sentences: whether a photo is of their domain, and which of them it supports."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -38,13 +38,18 @@ def nearness(cosines: Sequence[float]) -> float:
     return sum(highest) / max(1, len(highest))
 
 
-def agreed_names(neighbours: Neighbours, names: TermList) -> set[str]:
-    """Return the names that most of a photo's nearest sentences have."""
+def _weight_shares(neighbours: Neighbours, find: Callable[[str], Sequence[str]]) -> dict[str, float]:
+    """The weight of the sentences in which `find` finds each word or name."""
     shares: dict[str, float] = {}
     for text, weight in zip(neighbours.texts, neighbours.weights, strict=True):
-        for name in names.find(text):
-            shares[name] = shares.get(name, 0.0) + weight
-    return {name for name, share in shares.items() if share >= AGREED}
+        for found in set(find(text)):
+            shares[found] = shares.get(found, 0.0) + weight
+    return shares
+
+
+def agreed_names(neighbours: Neighbours, names: TermList) -> set[str]:
+    """Return the names that most of a photo's nearest sentences have."""
+    return {name for name, share in _weight_shares(neighbours, names.find).items() if share >= AGREED}
 
 
 @dataclass(eq=False)
@@ -96,10 +101,7 @@ class TaughtSentences:
         A sentence that was retrieved for its name alone fails this, since others with that name say other things.
         """
         weights, supported = dict(zip(neighbours.texts, neighbours.weights, strict=True)), {}
-        shares: dict[str, float] = {}
-        for text, weight in weights.items():
-            for word in set(words_of(text)):
-                shares[word] = shares.get(word, 0.0) + weight
+        shares = _weight_shares(neighbours, words_of)
         for text in candidates:
             named = {word for _, start, end in names.mentions(text) for word in words_of(text[start:end])}
             if details := set(words_of(text)) - FUNCTION_WORDS - FRAMES - named:
