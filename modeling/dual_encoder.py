@@ -21,8 +21,8 @@ from .hub_names import Hub, auto_options, split_revision
 from .int8 import Int8Mlp, use_int8
 from .photos import View
 from .regions import pool_regions
+from .siglip_towers import run_photo_tower, run_text_tower
 from .storage import copy_files, digest, folder_digests, read_json
-from .token_merging import run_with_merging
 
 # Classes that load one tower from the whole checkpoint. Any other model type is loaded whole.
 _TOWER_CLASSES = {
@@ -32,6 +32,8 @@ _TOWER_CLASSES = {
 }
 _HUB_ID = re.compile(r"(?!ViT-\w+/\d)\w[\w.-]*/[\w.-]+(@.+)?")  # ViT-B/32 is open_clip's
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+CPU_TEXT_BATCH = 16  # as for photos, more at once outgrow the caches
+MERGED_TEXT_TOKENS = 4  # in each layer, most of them padding
 
 # SigLIP's config gets CLIP's token ids by default, and transformers warns of them. Its text tower reads neither.
 logging.getLogger("transformers.configuration_utils").addFilter(
@@ -162,7 +164,7 @@ class DualEncoder(Encoder):
         return (tower if kind in _TOWER_CLASSES else tower.get_image_features)(pixel_values=pixel_values)
 
     def _run_photo_tower(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        if self.can_merge_tokens and (self.int8 or self.merged_tokens):
+        if self.can_merge_tokens:
             return self._run_on_regions(pixel_values)[:, 0]
         output = self._photo_tower_output(pixel_values)
         return output.image_embeds if self.config.model_type == "clip" else output.pooler_output
@@ -173,7 +175,7 @@ class DualEncoder(Encoder):
         tower = self.tower("photo")
         tower = getattr(tower, "vision_model", tower)  # transformers dropped that level within version 5
         if self.can_merge_tokens:
-            return pool_regions(tower.head, run_with_merging(tower, pixel_values, self.merged_tokens))
+            return pool_regions(tower.head, run_photo_tower(tower, pixel_values, self.merged_tokens))
         return pool_regions(tower.head, self._photo_tower_output(pixel_values).last_hidden_state)
 
     @cached_property
@@ -191,11 +193,20 @@ class DualEncoder(Encoder):
         cased = [text.lower() for text in texts] if self.is_siglip else list(texts)
         return self._tokenizer(cased, truncation=True, max_length=self.max_tokens, padding=False)["input_ids"]
 
+    def _run_siglip_text_tower(self, tokens: list[list[int]], merged: int) -> torch.Tensor:
+        """It reads its padding too, and gives a wrong vector if that is cut or masked."""
+        tower = self.tower("text")
+        padded = self._tokenizer.pad({"input_ids": tokens}, "max_length", self.max_tokens, return_tensors="pt")
+        batches = padded["input_ids"].to(self.device).split(CPU_TEXT_BATCH if self.device.type == "cpu" else len(tokens))
+        return torch.cat([run_text_tower(getattr(tower, "text_model", tower), ids, merged) for ids in batches])
+
+    def _run_rough_text_tower(self, tokens: list[list[int]]) -> torch.Tensor:
+        return self._run_siglip_text_tower(tokens, MERGED_TEXT_TOKENS) if self.is_siglip else self._run_text_tower(tokens)
+
     def _run_text_tower(self, tokens: list[list[int]]) -> torch.Tensor:
+        if self.is_siglip:
+            return self._run_siglip_text_tower(tokens, 0)
         tower, kind = self.tower("text"), self.config.model_type
-        if self.is_siglip:  # it reads its padding too, and gives a wrong vector if that is cut or masked
-            padded = self._tokenizer.pad({"input_ids": tokens}, "max_length", self.max_tokens, return_tensors="pt")
-            return tower(input_ids=padded["input_ids"].to(self.device)).pooler_output
         inputs = self._tokenizer.pad({"input_ids": tokens}, return_attention_mask=True, return_tensors="pt")
         output = (tower if kind in _TOWER_CLASSES else tower.get_text_features)(**inputs.to(self.device))
         return output.text_embeds if kind == "clip" else output.pooler_output

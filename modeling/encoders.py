@@ -174,18 +174,22 @@ class Encoder(ABC):
         return self.project(self.encode_pixels(pixel_values))
 
     @torch.no_grad()
-    def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
-        """Return unit vectors, (texts, width). Texts of like length share a batch, to save padding."""
+    def embed_texts(self, texts: Sequence[str], rough: bool = False) -> torch.Tensor:
+        """Return unit vectors, (texts, width). With `rough`, a tower may merge tokens to save time."""
         vectors = torch.empty(len(texts), self.width)
+        run = self._run_rough_text_tower if rough else self._run_text_tower
         if not texts:
             return vectors
         tokens = self.tokenize(list(map(check_length, texts)))
-        order = sorted(range(len(texts)), key=lambda row: len(tokens[row]))
+        order = sorted(range(len(texts)), key=lambda row: len(tokens[row]))  # to save padding
         with torch.autocast(self.device.type, enabled=False), onednn_matmul(self.device, self.dtype):
             for start in range(0, len(order), TEXT_BATCH):
                 rows = order[start : start + TEXT_BATCH]
-                vectors[rows] = self._run_text_tower([tokens[row] for row in rows]).float().cpu()
+                vectors[rows] = run([tokens[row] for row in rows]).float().cpu()
         return normalize(vectors, dim=-1)
+
+    def _run_rough_text_tower(self, tokens: list[list[int]]) -> torch.Tensor:
+        return self._run_text_tower(tokens)
 
     def count_overlong(self, texts: Sequence[str]) -> int:
         """Return how many of the texts reach `max_tokens`."""

@@ -8,7 +8,8 @@ from torch.testing import assert_close
 import nes_hf
 from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.int8 import Int8Mlp
-from nes_hf.modeling.token_merging import merge, merge_targets, run_with_merging
+from nes_hf.modeling.siglip_towers import run_photo_tower
+from nes_hf.modeling.token_merging import merge, merge_targets
 from nes_hf.preparation.embedding import encode_photo_files
 
 
@@ -42,7 +43,7 @@ def test_merging_equal_patches_changes_nothing(encoder):
     tower.embeddings.position_embedding.weight.zero_()
     pixels = torch.randn(2, 3, 1, 1).repeat(1, 1, encoder.view.size, encoder.view.size)
     pixels[:, :, :3, :3] = 5
-    assert_close(run_with_merging(tower, pixels, 3), tower(pixel_values=pixels).last_hidden_state, atol=1e-4, rtol=0)
+    assert_close(run_photo_tower(tower, pixels, 3), tower(pixel_values=pixels).last_hidden_state, atol=1e-4, rtol=0)
 
 
 def test_merged_photos_have_a_cache_of_their_own_and_do_not_depend_on_their_batch(encoder, photos):

@@ -91,7 +91,8 @@ class ImageTextToText(Generating[PromptedPhoto]):
         """Return the model, with a new LoRA adapter of `peft_rank` if that is above 0."""
         checking = checker_options(name, held_out_heads, options)
         device, precision = choose_device(options.get("device", "auto")), options.get("precision", "auto")
-        dtype = torch.float32 if options.get("trainable") else choose_dtype(device, precision)
+        # A new adapter is kept in float32 by peft, so the frozen weights need not be.
+        dtype = torch.float32 if options.get("trainable") and not peft_rank else choose_dtype(device, precision)
         captioner = cls(*split_revision(str(name), {}), dtype, options.get("instruction"))
         captioner.checker_name, captioner.checker_options = checking
         if peft_rank and not captioner._adapter:

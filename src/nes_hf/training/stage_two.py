@@ -111,6 +111,8 @@ def stage_two(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
     set_seed(arguments.seed)
     options: dict[str, Any] = {"device": str(arguments.device), "trainable": True, "datastore": arguments.datastore}
     options |= {"instruction": arguments.instruction} if arguments.instruction else {}
+    if arguments.peft_rank:
+        options["precision"] = "bfloat16" if arguments.bf16 else "float16" if arguments.fp16 else "float32"
     captioner = load_captioner(
         arguments.model, arguments.held_out_heads, arguments.peft_rank, settings=settings, **options
     )
