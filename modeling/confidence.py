@@ -82,8 +82,13 @@ class RegionEvidence:
         self.vocabulary, self.temperature = vocabulary, temperature
 
     @cached_property
+    def cosines(self) -> torch.Tensor:
+        """Each noun's cosine with the whole photo and with each region, (1 + regions, vocabulary)."""
+        return self.vectors @ self.vocabulary.vectors.T
+
+    @cached_property
     def _log_totals(self) -> torch.Tensor:
-        return (self.vectors @ self.vocabulary.vectors.T / self.temperature).logsumexp(1)
+        return (self.cosines / self.temperature).logsumexp(1)
 
     def of(self, words: torch.Tensor) -> tuple[float, float, float]:
         """Return the log share of words (n, width) in the whole and in their best region, and their best cosine."""

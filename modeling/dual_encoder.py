@@ -197,11 +197,15 @@ class DualEncoder(Encoder):
         """It reads its padding too, and gives a wrong vector if that is cut or masked."""
         tower = self.tower("text")
         padded = self._tokenizer.pad({"input_ids": tokens}, "max_length", self.max_tokens, return_tensors="pt")
-        batches = padded["input_ids"].to(self.device).split(CPU_TEXT_BATCH if self.device.type == "cpu" else len(tokens))
+        batches = (
+            padded["input_ids"].to(self.device).split(CPU_TEXT_BATCH if self.device.type == "cpu" else len(tokens))
+        )
         return torch.cat([run_text_tower(getattr(tower, "text_model", tower), ids, merged) for ids in batches])
 
     def _run_rough_text_tower(self, tokens: list[list[int]]) -> torch.Tensor:
-        return self._run_siglip_text_tower(tokens, MERGED_TEXT_TOKENS) if self.is_siglip else self._run_text_tower(tokens)
+        return (
+            self._run_siglip_text_tower(tokens, MERGED_TEXT_TOKENS) if self.is_siglip else self._run_text_tower(tokens)
+        )
 
     def _run_text_tower(self, tokens: list[list[int]]) -> torch.Tensor:
         if self.is_siglip:

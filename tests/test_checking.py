@@ -53,7 +53,7 @@ def folder(tmp_path, photos):
     """Photo 1 is a dog on the grass, and photo 4 a cat there."""
     for photo in (photos[0], photos[3]):
         shutil.copy(photo, tmp_path)
-    lines = ["file_name;Caption", "1.png;A dog on the grass.", "4.png;A cat on the grass. A bus on the grass. <b>"]
+    lines = ["file_name;Caption", "1.png;A dog on the grass.", "4.png;A cat on the grass. A dog on the grass. <b>"]
     (tmp_path / "in.csv").write_text("\n".join([*lines, "1.png;A horse on the grass.", "gone.png;A dog."]))
     return tmp_path
 
@@ -71,8 +71,8 @@ def test_false_words_are_doubted_and_shown(cli, calibrated, folder):
     status, _, messages = cli(*command, "--output", folder / "out.jsonl", "--report", folder / "page.html")
     true, false, long = rows_in(folder / "out.jsonl")
     assert status == 1 and "Skipped gone.png" in messages and (folder / "in.csv").read_bytes() == before
-    assert "dog" not in true["doubtful"] and "horse" in false["doubtful"] and "bus" in long["doubtful"]
-    assert true["confidence"] > 3 * false["confidence"] and {"cat", "bus"} <= long["noun_confidence"].keys()
+    assert "dog" not in true["doubtful"] and "horse" in false["doubtful"] and "dog" in long["doubtful"]
+    assert true["confidence"] > 3 * false["confidence"] and {"cat", "dog"} <= long["noun_confidence"].keys()
     page = (folder / "page.html").read_text()
     assert page.index("<mark>horse</mark>") < page.index("A dog on") and "<b>" not in page and page.count("<img") == 3
     assert "is an input" in cli(*command, "--output", folder / "in.csv", "--overwrite")[2]
@@ -119,7 +119,21 @@ def test_the_starter_checks_nouns_and_colours(starter):
 
     checker, texts = (
         Checker(starter),
-        ["A brown cat.", "A purple cat.", "A cat looks at the camera. A giraffe is near."],
+        ["A brown cat.", "A purple cat.", "A cat looks at the camera. A giraffe is near a girl."],
     )
     ((true, colour, noun),) = checker.check([checker.start_drafts([EXAMPLE])[0].reading], [texts])
-    assert [check.row()["doubtful"] for check in (true, colour, noun)] == [[], ["purple"], ["giraffe"]]
+    assert [check.row()["doubtful"] for check in (true, colour, noun)] == [[], ["purple"], ["giraffe", "girl"]]
+
+
+def test_only_unsure_claims_have_their_sentences_read(starter, monkeypatch):
+    from nes_hf.checking.checker import Checker
+    from nes_hf.demo.page import EXAMPLE
+
+    checker, read, embed = Checker(starter), [], starter.encoder.embed_texts
+    reading = checker.start_drafts([EXAMPLE])[0].reading
+    monkeypatch.setattr(
+        starter.encoder, "embed_texts", lambda texts, rough=False: read.extend(texts * rough) or embed(texts, rough)
+    )
+    ((sure, unsure),) = checker.check([reading], [["The cat.", "Look at this. It is a cat with a scarf."]])
+    assert sure.confidence > 0.9 and unsure.row()["doubtful"] == ["scarf"]
+    assert read == ["It is a cat with a scarf.", "It is a cat with a ."]

@@ -1,8 +1,9 @@
-"""The cheaper ways through SigLIP's photo tower."""
+"""The cheaper ways through SigLIP's towers."""
 
 import pytest
 import tiny
 import torch
+from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import nes_hf
@@ -57,3 +58,21 @@ def test_merged_photos_have_a_cache_of_their_own_and_do_not_depend_on_their_batc
 def test_another_encoder_refuses_to_merge(checkpoint, photos):
     with pytest.raises(nes_hf.NesError, match="merged_tokens is for SigLIP"):
         nes_hf.load_model(checkpoint, settings={"merged_tokens": 4}).caption(photos[0])
+
+
+@pytest.mark.parametrize("precision, tolerance", [("float32", 1e-5), ("bfloat16", 0.03)])
+def test_both_towers_give_what_transformers_gives(encoder, precision, tolerance):
+    torch.manual_seed(0)
+    pixels, texts = torch.randn(3, 3, encoder.view.size, encoder.view.size), ["a dog", "a cat on the grass"] * 9
+    padded = encoder._tokenizer(texts, padding="max_length", max_length=encoder.max_tokens, return_tensors="pt")
+    photos = normalize(encoder.tower("photo")(pixel_values=pixels).pooler_output)
+    sentences = normalize(encoder.tower("text")(input_ids=padded["input_ids"]).pooler_output)
+    encoder.place(torch.device("cpu"), precision)
+    assert_close(encoder.embed_photos(pixels), photos, atol=tolerance, rtol=0)
+    assert_close(encoder.embed_texts(texts), sentences, atol=tolerance, rtol=0)
+
+
+def test_rough_text_vectors_stay_near_the_true_ones(starter):
+    texts = ["A man rides a brown horse on the beach.", "Two cats.", "A plate of eggs and toast, " * 12]
+    cosines = starter.encoder.embed_texts(texts, rough=True) @ starter.encoder.embed_texts(texts).T
+    assert cosines.argmax(1).tolist() == [0, 1, 2] and 0.95 < cosines[0, 0] < 0.9999

@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from nes_hf.checking.chances import WEIGHTS, claim_chances
 from nes_hf.checking.claims import Claim, find_claims
-from nes_hf.checking.signals import ClaimEvidence, without_claim
+from nes_hf.checking.signals import ClaimEvidence, Weighed, Word
 from nes_hf.hub.loading import STARTER, load_model
-from nes_hf.modeling.confidence import Evidence, Signals, calibrated
+from nes_hf.modeling.confidence import Evidence
 from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.detection import Verdicts
 from nes_hf.modeling.drafts import Draft
@@ -29,7 +31,6 @@ from nes_hf.preparation.embedding import embed_captions
 
 logger = logging.getLogger(__name__)
 
-WEIGHTS = "claims"  # the entry of a config's `confidence`
 COMMON = 5e-4  # the share of captions with a word, above which it would be a known noun if it were a noun
 DETECTOR_SAY = 4.0  # the most that a detector moves a claim's log odds
 UNFITTED_DOUBT = 0.1
@@ -106,7 +107,7 @@ class Checker:
 
     @property
     def weights(self) -> dict[str, Any] | None:
-        """The logistic model of each kind of claim, which `nes-hf calibrate` fits."""
+        """The logistic models of claims, which `nes-hf calibrate` fits."""
         return (self.model.config.confidence or {}).get(WEIGHTS)
 
     def warn_of_calibration(self) -> None:
@@ -130,20 +131,15 @@ class Checker:
         names = self.lessons and self.lessons.names
         return find_claims(caption, self.model.nouns, self._common, names.terms if names else None)
 
-    def _word_vectors(self, terms: Iterable[str]) -> dict[str, torch.Tensor]:
+    def _words(self, terms: Iterable[str]) -> dict[str, Word]:
         """From the vocabulary, or else from the true text tower, since single words are where the quick one errs."""
         vocabulary, template = self.model.vocabulary, self.model.config.entity_templates[0]
         known = {term: vocabulary.terms.lookup(term) for term in terms}
         new = [term for term, name in known.items() if name is None]
-        vectors = embed_captions(self.model.encoder, [template.replace("{}", term) for term in new], exact=True)
-        found = {term: vocabulary[[name]][0] for term, name in known.items() if name}
-        return found | dict(zip(new, vectors.float(), strict=True))
-
-    def _sentence_vectors(self, texts: Iterable[str]) -> dict[str, torch.Tensor]:
-        encoder, distinct = self.model.encoder, list(dict.fromkeys(texts))
-        if not (distinct and (quick := encoder.quick_text_tower)):
-            return dict(zip(distinct, encoder.embed_texts(distinct), strict=True))
-        return dict(zip(distinct, quick.embed_texts(distinct, encoder.device), strict=True))
+        embedded = embed_captions(self.model.encoder, [template.replace("{}", term) for term in new], exact=True)
+        vectors = {term: vocabulary[[name]][0] for term, name in known.items() if name}
+        vectors |= zip(new, embedded.float(), strict=True)
+        return {term: Word.among(vector, vocabulary) for term, vector in vectors.items()}
 
     def _in_its_domain(self, reading: Reading) -> Reading:
         """The reading with taught sentences as its retrieved captions, if the photo is of their domain."""
@@ -155,22 +151,17 @@ class Checker:
             return reading
         return replace(reading, retrieved=[Entry(text, self.model.nouns.find(text)) for text in near.texts[:count]])
 
-    def signals(
-        self, readings: Sequence[Reading], captions: Sequence[Sequence[str]]
-    ) -> list[list[dict[Claim, Signals]]]:
-        """Return the signals of each claim, for each of each photo's captions."""
+    def weigh(self, readings: Sequence[Reading], captions: Sequence[Sequence[str]]) -> list[list[list[Weighed]]]:
+        """Return the claims of each of each photo's captions, with the signals of their words."""
         claims = {text: self.claims(text) for texts in captions for text in texts}
-        pairs = [(text, claim) for text, found in claims.items() for claim in found]
-        colours = sorted(COLOURS) if any(claim.kind == "attribute" for _, claim in pairs) else []
-        words = self._word_vectors([*(claim.term for _, claim in pairs), *colours])
-        sentences = self._sentence_vectors(
-            part for text, claim in pairs for part in (text[slice(*claim.sentence)], without_claim(text, claim))
-        )
-        shared = (self.model.vocabulary, self.model.calibration.temperature, words, sentences, self._usual_shares)
+        found = list(chain.from_iterable(claims.values()))
+        colours = sorted(COLOURS) if any(claim.kind == "attribute" for claim in found) else []
+        words = self._words([*(claim.term for claim in found), *colours])
+        shared = (self.model.vocabulary, self.model.calibration.temperature, words, self._usual_shares)
         results = []
         for reading, texts in zip(readings, captions, strict=True):
             evidence = ClaimEvidence(self._in_its_domain(reading), *shared)
-            results.append([{claim: evidence.signals(text, claim) for claim in claims[text]} for text in texts])
+            results.append([[evidence.weigh(text, claim) for claim in claims[text]] for text in texts])
         return results
 
     def _unfitted_chances(self, reading: Reading, texts: Sequence[str]) -> list[dict[Claim, float]]:
@@ -188,17 +179,15 @@ class Checker:
     ) -> list[list[dict[Claim, float]]]:
         if (weights := self.weights) is None:
             return list(map(self._unfitted_chances, readings, captions))
-        return [
-            [
-                {
-                    claim: calibrated(weights, claim.kind, signals) if claim.kind in weights else 0.0
-                    for claim, signals in caption.items()
-                    if claim.kind in (*weights, "name")
-                }
-                for caption in photo
-            ]
-            for photo in self.signals(readings, captions)
-        ]
+        photos = self.weigh(readings, captions)
+        claims = [one for photo in photos for caption in photo for one in caption if one.claim.kind != "name"]
+        chances = iter(claim_chances(weights, claims, self.model.encoder))
+
+        def judged(caption: list[Weighed]) -> dict[Claim, float]:
+            found = {one.claim: 0.0 if one.claim.kind == "name" else next(chances) for one in caption}
+            return {claim: chance for claim, chance in found.items() if chance is not None}
+
+        return [list(map(judged, photo)) for photo in photos]
 
     def _name_chances(self, reading: Reading) -> dict[str, float]:
         if not (self.lessons and (names := self.lessons.names)):

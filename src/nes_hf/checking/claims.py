@@ -11,7 +11,6 @@ from nes_hf.modeling.terms import TermList, plurals
 from nes_hf.modeling.wording import FUNCTION_WORDS, sentence_spans
 from nes_hf.preparation.tagging import NOT_THINGS
 
-KINDS = ("person", "object", "noun", "rare_noun", "attribute")  # and "name", for one that was taught
 # With these a long caption talks about the photo, and claims nothing of what is in it.
 _FRAMING = """show shows depict depicts feature features capture captures contain contains appear appears seem seems see
 seen visible left right overall likely possibly probably may might could would will should does do did them him itself
@@ -29,7 +28,7 @@ class Claim(NamedTuple):
     start: int
     end: int
     sentence: tuple[int, int]
-    kind: str
+    kind: str  # person, object, noun, rare_noun, attribute, or name for one that was taught
     term: str
     noun: str
 

@@ -1,24 +1,28 @@
 """Fitting the chances by which `nes-hf check` judges claims, on true captions and false ones."""
 
 import random
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from nes_hf.checking.checker import WEIGHTS, Checker
-from nes_hf.checking.claims import KINDS
+from nes_hf.checking.chances import IN_SENTENCE, MODELS, WEIGHTS, claim_chances, is_unsure, model_of, word_chance
+from nes_hf.checking.checker import Checker
+from nes_hf.checking.signals import Weighed, with_sentence_signals
 from nes_hf.data.names import NameIndex
 from nes_hf.evaluation.benchmark import Item
 from nes_hf.evaluation.false_captions import Contrast, falsify, new_claims
 from nes_hf.evaluation.logistic import fit_named
 from nes_hf.evaluation.running import BATCH
-from nes_hf.modeling.confidence import Signals, calibrated, object_of
+from nes_hf.modeling.confidence import Weights, object_of
 from nes_hf.modeling.drafts import Draft
+from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
 
 REFERENCES, CANDIDATES = 3, 4  # of each photo
-FALSE_ALARMS = 0.12  # the share of true captions that may have a doubtful word
+FALSE_ALARMS = 0.14  # the share of true captions that may have a doubtful word
+UNSURE = 0.25  # the share of true claims whose sentences are read
 NO_DOUBT = 0.8  # a chance that is not doubtful, however rare a lower one is
 FEWEST = 5  # true and false claims of a kind, for it to be judged
+FEWEST_UNSURE = 25  # the same, for a model of its sentences to overrule that of its words
 
 
 class Labelled(NamedTuple):
@@ -49,6 +53,41 @@ def _labelled(
     return captions
 
 
+def _fit_models(weights: Weights, samples: Sequence[tuple[Weighed, bool]], ending: str = "") -> None:
+    for name in MODELS:
+        own = [(one.signals, label) for one, label in samples if model_of(one) == name]
+        if min(sum(label == wanted for _, label in own) for wanted in (True, False)) >= (
+            FEWEST_UNSURE if ending else FEWEST
+        ):
+            fit_named(weights, name + ending, own)
+
+
+def _quantile(chances: Iterable[float], share: float) -> float:
+    ordered = sorted(chances)
+    return round(ordered[int(share * len(ordered))], 4)
+
+
+def _fit_weights(
+    samples: Sequence[tuple[Weighed, bool]], true_captions: Sequence[Sequence[Weighed]], encoder: Encoder
+) -> Weights:
+    """The models of words, then those of sentences on the claims that are left unsure, and then the threshold."""
+    weights: Weights = {}
+    _fit_models(weights, samples)
+    if not weights:
+        return weights
+    true_claims = [one for claims in true_captions for one in claims if model_of(one) in weights]
+    weights["unsure_below"] = _quantile((word_chance(weights, one) or 0.0 for one in true_claims), UNSURE)
+    unsure = [(one, label) for one, label in samples if is_unsure(weights, word_chance(weights, one))]
+    read = with_sentence_signals([one for one, _ in unsure], encoder)
+    _fit_models(weights, [(one, label) for one, (_, label) in zip(read, unsure, strict=True)], IN_SENTENCE)
+    chances = iter(claim_chances(weights, true_claims, encoder))
+    lowest = (
+        min((next(chances) or 0.0 for one in claims if model_of(one) in weights), default=1.0)
+        for claims in true_captions
+    )
+    return weights | {"doubtful_below": min(_quantile(lowest, FALSE_ALARMS), NO_DOUBT)}
+
+
 def calibrate_claims(
     checker: Checker, drafts: Sequence[Draft], items: Sequence[Item], contrasts: Sequence[Contrast] = ()
 ) -> None:
@@ -61,25 +100,14 @@ def calibrate_claims(
         given[row].append(contrast)
     others = [claim for item in items for claim in checker.claims(item.references[0])]
     captions = [_labelled(checker, *photo, others) for photo in zip(drafts, items, given, strict=True)]
-    samples: dict[str, list[tuple[Signals, bool]]] = {kind: [] for kind in (*KINDS, "name")}
-    true_captions = []
+    samples: list[tuple[Weighed, bool]] = []
+    true_captions: list[list[Weighed]] = []
     for start in range(0, len(drafts), BATCH):
         batch, readings = captions[start : start + BATCH], [draft.reading for draft in drafts[start : start + BATCH]]
-        found = checker.signals(readings, [[caption.text for caption in photo] for photo in batch])
+        found = checker.weigh(readings, [[caption.text for caption in photo] for photo in batch])
         for caption, claims in (pair for photo in zip(batch, found, strict=True) for pair in zip(*photo, strict=True)):
+            claims = [one for one in claims if one.claim.kind != "name"]
             true_captions += [claims] if caption.is_true else []
-            for claim, signals in claims.items():
-                samples[claim.kind] += [(signals, caption.labels[claim.term])] if claim.term in caption.labels else []
-    weights: dict[str, Any] = {}
-    for kind in KINDS:
-        if min(sum(label == wanted for _, label in samples[kind]) for wanted in (True, False)) >= FEWEST:
-            fit_named(weights, kind, samples[kind])
-    if weights:
-        lowest = sorted(
-            min(
-                (calibrated(weights, claim.kind, claims[claim]) for claim in claims if claim.kind in weights), default=1
-            )
-            for claims in true_captions
-        )
-        weights["doubtful_below"] = round(min(lowest[int(FALSE_ALARMS * len(lowest))], NO_DOUBT), 4)
+            samples += [(one, caption.labels[one.claim.term]) for one in claims if one.claim.term in caption.labels]
+    if weights := _fit_weights(samples, true_captions, checker.model.encoder):
         checker.model.config.change(confidence=(checker.model.config.confidence or {}) | {WEIGHTS: weights})

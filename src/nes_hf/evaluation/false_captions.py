@@ -44,7 +44,10 @@ def new_claims(claims: Sequence[Claim], true_claims: Sequence[Claim], true_capti
 def falsify(
     caption: str, claims: Sequence[Claim], item: Item, reading: Reading, others: Sequence[Claim], draw: random.Random
 ) -> Iterator[str]:
-    """Yield the caption with one claim changed to one of its kind: from a retrieved caption, or from `others`."""
+    """Yield the caption with one claim changed to one of its kind: from a retrieved caption, or from `others`.
+
+    If the photo shows nobody, one more has a person in place of its last noun.
+    """
     said = {word for text in item.references for word in words_of(text)}
     likely = sorted({noun for entry in reading.retrieved for noun in entry.entities if object_of(noun)})
     for claim in draw.sample(list(claims), min(2, len(claims))):
@@ -58,3 +61,6 @@ def falsify(
         ]
         if absent and claim.kind != "person":  # a man is a player and a skier too, so only a file's rows say otherwise
             yield with_name(caption, claim.start, claim.end, draw.choice(absent))
+    people = [other.term for other in others if other.kind == "person"]
+    if people and claims and "person" not in item.truth and claims[-1].kind != "attribute":
+        yield with_name(caption, claims[-1].start, claims[-1].end, draw.choice(people))
