@@ -28,7 +28,9 @@ class Chooser:
     def weigh_evidence(self, draft: Draft) -> Evidence:
         """Return what speaks for each noun in the draft's photo."""
         named = [self.nouns.find(text) for text in draft.candidates]
-        return Evidence(draft.reading, named, self.vocabulary, self.settings.confidence, self.temperature)
+        evidence = Evidence(draft.reading, named, self.vocabulary, self.settings.confidence, self.temperature)
+        evidence.regions = draft.regions = draft.regions or evidence.regions
+        return evidence
 
     def _noun_chances(self, draft: Draft, noun_chance: Callable[[str], float]) -> Callable[[str], dict[str, float]]:
         """From a text to its nouns' chances. One that the detector has passed becomes likelier."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from .confidence import RegionEvidence
 from .constraints import Constraints
 from .detection import Verdicts
 from .entities import Reading, Vocabulary
@@ -22,6 +23,7 @@ class Draft:
     candidates: list[str] = field(default_factory=list)
     cut: set[str] = field(default_factory=set)  # candidates that the token limit ended
     length: str | None = None  # "short" or "full", if either was asked for
+    regions: RegionEvidence | None = field(default=None, repr=False, compare=False)  # once it has been weighed
 
     def bars(self, text: str) -> bool:
         """Return whether the text names something forbidden or denied."""

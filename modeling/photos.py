@@ -190,5 +190,7 @@ class View:
         """Pixel values as a tensor, (photos, 3, size, size)."""
         import torch  # here, so that commands which only list or show photos start at once
 
-        pixels = torch.from_numpy(np.stack([np.asarray(self._fit(photo)) for photo in photos])).permute(0, 3, 1, 2)
-        return (pixels / 255 - torch.tensor(self.mean).view(3, 1, 1)) / torch.tensor(self.std).view(3, 1, 1)
+        # In NumPy: on a loader's thread, torch would start a second pool of threads, which slows the towers' pool.
+        levels = np.stack([np.asarray(self._fit(photo)) for photo in photos]).astype(np.float32)
+        mean, std = np.array([self.mean, self.std], np.float32)
+        return torch.from_numpy((levels / 255 - mean) / std).permute(0, 3, 1, 2)

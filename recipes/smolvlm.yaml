@@ -3,7 +3,9 @@ loss: nde
 alpha: 0.8
 peft_rank: 8
 num_train_epochs: 1
-per_device_train_batch_size: 4
+# A caption brings two more passes for each of its phrases, so four at once can take over 20 GB.
+per_device_train_batch_size: 1
+gradient_accumulation_steps: 4
 learning_rate: 3e-4
 warmup_steps: 0.1
 lr_scheduler_type: linear

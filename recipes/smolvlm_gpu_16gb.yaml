@@ -3,3 +3,4 @@ base: smolvlm
 num_train_epochs: 2
 per_device_train_batch_size: 8
 gradient_accumulation_steps: 4
+gradient_checkpointing: true

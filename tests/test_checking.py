@@ -134,6 +134,6 @@ def test_only_unsure_claims_have_their_sentences_read(starter, monkeypatch):
     monkeypatch.setattr(
         starter.encoder, "embed_texts", lambda texts, rough=False: read.extend(texts * rough) or embed(texts, rough)
     )
-    ((sure, unsure),) = checker.check([reading], [["The cat.", "Look at this. It is a cat with a scarf."]])
+    ((sure, unsure),) = checker.check([reading], [["The cat.", "A cat. It is a cat with a scarf."]])
     assert sure.confidence > 0.9 and unsure.row()["doubtful"] == ["scarf"]
     assert read == ["It is a cat with a scarf.", "It is a cat with a ."]
