@@ -1,7 +1,6 @@
 """Whole commands, each in a fresh process."""
 
 import json
-from itertools import cycle
 from typing import Any
 
 import torch
@@ -53,8 +52,8 @@ def default_command(inputs: Inputs) -> dict[str, Any]:
         SiglipVisionModel.from_pretrained(ENCODER),
         torch.randn(8, 3, 224, 224),
     )
-    texts, captions = cycle(inputs.captions), inputs.scratch / "five.json"
-    rows = [{"file_name": path.name, "caption": next(texts)} for path in folder.iterdir() for _ in range(5)]
+    texts, captions = inputs.five_captions(PHOTOS), inputs.scratch / "five.json"
+    rows = [{"file_name": path.name, "caption": text} for path in folder.iterdir() for text in texts[int(path.stem)]]
     captions.write_text(json.dumps(rows))
 
     @torch.inference_mode()
@@ -69,7 +68,7 @@ def default_command(inputs: Inputs) -> dict[str, Any]:
     }
     bare, runs = [bare_seconds()], {}
     for name, command in commands.items():
-        runs[name] = run_python("-m", "nes_hf", *command)
+        runs[name] = run_python("-m", "nes_hf", *command, NES_HF_CACHE=str(inputs.scratch / "empty"))
         bare.append(bare_seconds())
     bare_rate, other_rate = len(bare) / sum(bare), smolvlm_rate(inputs)
     rates = {name: PHOTOS / run.seconds for name, run in runs.items()}
@@ -79,6 +78,17 @@ def default_command(inputs: Inputs) -> dict[str, Any]:
         "times_smolvlm": {name: rate / other_rate for name, rate in rates.items()},
         "check_over_caption": rates["default"] / rates["check"],
         "peak_gb": {name: run.peak_gb for name, run in runs.items()},
+    }
+
+
+def smolvlm_verified(inputs: Inputs) -> dict[str, Any]:
+    """SmolVLM through `caption`, start-up included: on its own, with a confidence, and verified."""
+    command = ("-m", "nes_hf", "caption", inputs.folder(count := 64), "--model", SMOLVLM)
+    flags = {"alone": ("--checker=none",), "checked": (), "verified": ("--verify",)}
+    seconds = {name: run_python(*command, *more).seconds for name, more in flags.items()}
+    return {
+        "seconds_per_photo": {name: took / count for name, took in seconds.items()},
+        "times_alone": {name: took / seconds["alone"] for name, took in seconds.items()},
     }
 
 

@@ -1,6 +1,7 @@
 """Inputs, clocks, and models of the paper's sizes that need no download."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -44,10 +45,12 @@ class Run(NamedTuple):
     peak_gb: float
 
 
-def run_python(*arguments: Any) -> Run:
+def run_python(*arguments: Any, **variables: str) -> Run:
     """Peak memory is sampled: the system's own figure for a child starts from its parent's."""
     start, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = psutil.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, env=os.environ | variables
+    )
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, process.memory_info().rss)
@@ -58,7 +61,8 @@ def run_python(*arguments: Any) -> Run:
 
 
 class Inputs:
-    def __init__(self, photos: Path | None, captions: str | None) -> None:
+    def __init__(self, photos: Path | None, captions: str | None, references: str | None = None) -> None:
+        self.references = references
         self._photos, self.source, self._scratch = photos, captions, tempfile.TemporaryDirectory()
         self.scratch = Path(self._scratch.name)
 
@@ -75,6 +79,16 @@ class Inputs:
         for number, path in enumerate(self.photos(count)):
             shutil.copyfile(path, folder / f"{number}{path.suffix}")
         return folder
+
+    def five_captions(self, count: int) -> list[list[str]]:
+        """For each photo its references or, without any, captions of other photos, which are mostly false."""
+        if not self.references:
+            texts = cycle(self.captions)
+            return [list(islice(texts, 5)) for _ in range(count)]
+        own: dict[str | None, list[str]] = {}
+        for caption in read_captions(self.references):
+            own.setdefault(caption.file_name, []).append(caption.text)
+        return [own[path.name][:5] for path in self.photos(count)]
 
     @cached_property
     def captions(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Every speed and memory figure, as JSON. Each ratio is against a plain baseline measured in the same run.
 
-python benchmarks/run.py [NAME...] [--photos DIR] [--captions FILE] [--output FILE]
+python benchmarks/run.py [NAME...] [--photos DIR] [--captions FILE] [--references FILE] [--output FILE]
 """
 
 import json
@@ -29,6 +29,7 @@ BENCHMARKS = {
     "scoring": commands.scoring,
     "start_up": commands.start_up,
     "command": commands.default_command,
+    "smolvlm_verified": commands.smolvlm_verified,
     "steps": captioning.steps,
     "large_photos": captioning.large_photos,
     "growth": shards.growth,
@@ -41,6 +42,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help=f"(default: all of {', '.join(BENCHMARKS)})")
     parser.add_argument("--photos", type=Path, help="a folder of photos (default: drawn images)")
     parser.add_argument("--captions", help="a caption file (default: the starter's datastore)")
+    parser.add_argument("--references", help="the photos' own captions, for `check`")
     parser.add_argument("--output", type=Path, help="a JSON file to add the figures to")
     flags = parser.parse_args()
     if unknown := set(flags.names) - BENCHMARKS.keys():
@@ -55,7 +57,7 @@ if __name__ == "__main__":
         "gpu": gpu,
         "torch": torch.__version__,
     }
-    inputs = Inputs(flags.photos, flags.captions)
+    inputs = Inputs(flags.photos, flags.captions, flags.references)
     for name in flags.names or BENCHMARKS:
         results[name] = json.loads(
             json.dumps(BENCHMARKS[name](inputs)), parse_float=lambda text: float(f"{float(text):.4g}")

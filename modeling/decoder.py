@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.functional import layer_norm, linear
+from torch.nn.functional import cross_entropy, layer_norm, linear
 from transformers import DynamicCache, GenerationConfig, GPT2Config, GPT2LMHeadModel, LogitsProcessorList
 from transformers.pytorch_utils import Conv1D
 
@@ -14,6 +14,8 @@ from .beams import CACHE, beam_search, is_plain_beam_search
 from .configuration_nes import NesConfig
 from .errors import NesError
 from .guidance import Guide
+
+CACHED_LOGITS = 1 << 19  # so many at a time stay in a CPU's cache through the softmax and its gradient
 
 
 class LowRank(Conv1D):
@@ -86,6 +88,13 @@ def caption_states(
     hidden = decoder.transformer(inputs_embeds=embeds, use_cache=False)[0]
     places = prefix.shape[1] + prompt_mask.sum(1, keepdim=True) + caption_mask.cumsum(1) - 2
     return hidden.gather(1, places.clamp(0, hidden.shape[1] - 1)[..., None].expand(-1, -1, hidden.shape[-1]))
+
+
+def summed_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Return the sum of the cross-entropies of logits (tokens, vocabulary), in float32."""
+    rows = max(1, CACHED_LOGITS // logits.shape[1] if logits.is_cpu else len(logits))
+    blocks = zip(logits.split(rows), labels.split(rows), strict=True)
+    return torch.stack([cross_entropy(block.float(), wanted, reduction="sum") for block, wanted in blocks]).sum()
 
 
 def left_padded(

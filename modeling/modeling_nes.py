@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput
@@ -15,7 +14,7 @@ from transformers.utils import ModelOutput
 from .checkpoint import NesPreTrainedModel
 from .configuration_nes import NesConfig
 from .constraints import Constrained, Constraints
-from .decoder import build_decoder, caption_states, continue_prompts, pad_tokens
+from .decoder import build_decoder, caption_states, continue_prompts, pad_tokens, summed_loss
 from .description import Description
 from .detection import Verdicts
 from .drafts import Draft, revise_entities, write_until_enough
@@ -252,7 +251,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         if labels is None:
             return NesOutput(logits=self.decoder.lm_head(states), suppressed_share=share)
         scored = (labels >= 0) & mask.bool()
-        loss = cross_entropy(self.decoder.lm_head(states[scored]).float(), labels[scored], reduction="sum")
+        loss = summed_loss(self.decoder.lm_head(states[scored]), labels[scored])
         count = scored.sum() if num_items_in_batch is None else num_items_in_batch
         return NesOutput(loss=loss / count, suppressed_share=share)
 

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from nes_hf import NesConfig
 from nes_hf.modeling.datastore import Entry
+from nes_hf.modeling.decoder import summed_loss
 from nes_hf.modeling.entities import key_entities, merge_synonyms, sort_by_similarity, sort_for_training
 from nes_hf.modeling.prefix import Fusion, Mapper
 from nes_hf.modeling.suppression import Suppression, negative_attention, select, suppress
@@ -130,3 +131,12 @@ def test_estimated_noise_recovers_offset_and_spread():
 def test_siblings_leave_out_the_caption_itself():
     means = sibling_means(torch.eye(4), ["a", "a", "a", None], tensor([True, False, False, True]).numpy())
     assert_close(means, torch.cat([tensor([[0, 0.5**0.5, 0.5**0.5, 0]]), torch.eye(4)[1:]]))
+
+
+@pytest.mark.parametrize("tokens", [0, 1, 7, 40])
+def test_the_loss_in_blocks_is_the_plain_one(tokens):
+    torch.manual_seed(tokens)
+    logits, labels = torch.randn(tokens, 50_257, requires_grad=True), torch.randint(50_257, (tokens,))
+    ours, plain = summed_loss(logits, labels), torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, plain)))

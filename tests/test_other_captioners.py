@@ -9,7 +9,9 @@ import torch
 import transformers
 
 import nes_hf
-from nes_hf.captioners.checked import Written
+from nes_hf.captioners.checked import Written, rejected_forms
+from nes_hf.checking.checker import Check
+from nes_hf.checking.claims import Claim
 from nes_hf.demo.page import EXAMPLE
 from nes_hf.modeling.terms import words_of
 
@@ -52,7 +54,7 @@ def test_verifying_writes_again_without_encoding_again(source, calibrated, photo
     write = captioner.write
 
     def inventing(encodings, constraints, length, **generation):
-        write(encodings, constraints, length, max_new_tokens=2)
+        write(encodings, constraints, length, **generation | {"max_new_tokens": 2})
         rules.append(constraints[0])
         return [[Written("A dog." if rule.forbids("pony") else "A dog and a horse.")] for rule in constraints]
 
@@ -93,11 +95,12 @@ def test_flags_of_the_other_kind_get_a_message(cli, checkpoint, photos, tmp_path
         assert "takes no instruction" in cli("caption", photos[0], "--model", model, "--instruction", "Be brief.")[2]
 
 
-def test_an_adapter_trains_and_loads_with_the_standard_calls(cli, chat, world, photos, tmp_path):
+@pytest.mark.parametrize("recipe, precision", [("smolvlm", "float32"), ("smolvlm_gpu_16gb", "bfloat16")])
+def test_an_adapter_trains_and_loads_with_the_standard_calls(cli, chat, world, photos, tmp_path, recipe, precision):
     data, instances = tmp_path / "data", world / "instances.json"
     nes_hf.build_counterfactuals(world / "captions.json", data, world / "images", chat, instances=instances, limit=2)
-    run = {"max_steps": 6, "logging_steps": 3, "learning_rate": 1e-2, "precision": "float32", "disable_tqdm": True}
-    out = nes_hf.train("smolvlm", model=chat, counterfactuals=data, output_dir=tmp_path / "out", **run)
+    run = {"max_steps": 6, "logging_steps": 3, "learning_rate": 1e-2, "precision": precision, "disable_tqdm": True}
+    out = nes_hf.train(recipe, model=chat, counterfactuals=data, output_dir=tmp_path / "out", **run)
     first, last = json.loads((out / "trainer_state.json").read_text())["log_history"][:2]
     assert last["loss"] < first["loss"] and "nde_loss" in last
 
@@ -123,3 +126,17 @@ def test_smolvlm_with_its_real_weights(starter):
     ((described,),) = captioner.describe(encodings, length="short")
     assert "cat" in described.entities and described.confidence > 0.1
     assert "cat" not in words_of(captioner.describe(encodings, forbid="cat", length="short")[0][0].caption)
+
+
+def test_verifying_spares_other_nouns_in_mild_doubt_and_sees_through_a_misspelling():
+    text, kinds = "bench sky lemur sofap tapir red", "object noun noun rare_noun rare_noun attribute"
+    words = zip(text.split(), kinds.split(), (0.4, 0.4, 0.1, 0.9, 0.9, 0.0), strict=True)
+    chances = {
+        Claim(text.index(word), text.index(word) + len(word), (0, len(text)), kind, word, word): chance
+        for word, kind, chance in words
+    }
+    check = Check(text, chances, [claim for claim in chances if chances[claim] < 0.6])
+    rejected = rejected_forms(check, frozenset({"sofa"}))
+    assert (
+        list(rejected) == ["bench", "lemur", "sofap"] and "sof" in rejected["sofap"] and "lem" not in rejected["lemur"]
+    )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from rapidfuzz.distance.Levenshtein import distance
 from transformers import LogitsProcessor
 
 from nes_hf.captioners.base import Captioner, Encoding
@@ -30,7 +31,9 @@ from nes_hf.modeling.wording import sentence_spans, whole_sentences
 logger = logging.getLogger(__name__)
 
 RETRIES = 2
-REJECTED_BELOW = 0.5  # under `verify`; a noun that is no COCO object has to be doubtful too
+# Under `verify`. Any other noun than a COCO object is more often doubted wrongly, and then replaced by a worse one.
+REJECTED_BELOW, OTHERS_REJECTED_BELOW = 0.5, 0.15
+REPEATED_TOKENS = 5  # that a rewrite may not say twice, since a model that is refused a word is apt to loop
 
 
 class Written(NamedTuple):
@@ -51,14 +54,19 @@ class AfterPrompt(LogitsProcessor):
         return self.rules(input_ids[:, self.start :], scores) if self.rules else scores
 
 
-def rejected_forms(check: Check) -> dict[str, frozenset[str]]:
-    """Return each noun that the evidence rejects, with every word by which it could be named again."""
+def rejected_forms(check: Check, forbidden: frozenset[str] = frozenset()) -> dict[str, frozenset[str]]:
+    """Return each noun that the evidence rejects, with every word by which it could be named again.
+
+    So is an unknown word that misspells a `forbidden` one by a letter, as "sofap" does, with the tokens it may open with.
+    """
     rejected = {}
     for claim, chance in check.chances.items():
-        is_doubted = claim.kind == "object" or (claim.kind != "attribute" and claim in check.doubted)
-        if is_doubted and chance < REJECTED_BELOW:
+        least = {"object": REJECTED_BELOW, "attribute": 0.0}.get(claim.kind, OTHERS_REJECTED_BELOW)
+        is_misspelt = claim.kind == "rare_noun" and any(distance(claim.term, form) == 1 for form in forbidden)
+        if chance < least or is_misspelt:
             synonyms = OBJECTS.forms[object_of(claim.term) or ""] if claim.kind == "object" else ()
-            rejected[claim.term] = frozenset({*inflections(check.word(claim)), *synonyms})
+            openings = (claim.term[:length] for length in range(3, len(claim.term)) if is_misspelt)
+            rejected[claim.term] = frozenset({*inflections(check.word(claim)), *synonyms, *openings})
     return rejected
 
 
@@ -144,13 +152,13 @@ class CheckedCaptioner(Captioner[Encoding]):
     ) -> list[list[str]]:
         """Write again, in place, wherever the evidence rejects a noun, and return each photo's rejected nouns."""
         rejected: list[list[str]] = [[] for _ in drafts]
-        rows = list(range(len(drafts)))
+        rows, generation = list(range(len(drafts))), {"no_repeat_ngram_size": REPEATED_TOKENS} | generation
         for _ in range(RETRIES):
             checks = self._check(checker, [drafts[row] for row in rows], [written[row][:1] for row in rows])
             again = []
             for row, (check,) in zip(rows, checks, strict=True):
-                nouns, before = rejected_forms(check), drafts[row].constraints
-                drafts[row].constraints = before.also_forbidding(frozenset().union(*nouns.values()))
+                nouns = rejected_forms(check, drafts[row].constraints.forbidden)
+                drafts[row].constraints = drafts[row].constraints.also_forbidding(frozenset().union(*nouns.values()))
                 if drafts[row].constraints.forbids(check.caption):
                     rejected[row] += nouns
                     again.append(row)

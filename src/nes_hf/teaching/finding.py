@@ -32,8 +32,13 @@ def common_words(captions: Iterable[str]) -> set[str]:
     return {word for word, count in counts.items() if count > COMMON * len(documents)}
 
 
-def _is_verb(token: str, run: list[str], opener: str, following: str, other_words: Collection[str]) -> bool:
-    """Whether a word ends the run of words before it, as "naps" does in "A Shih Tzu naps"."""
+def _is_verb(
+    token: str, run: list[str], opener: str, following: str, nouns: TermList, other_words: Collection[str]
+) -> bool:
+    """Whether a word ends the run of words before it, as in "A Shih Tzu naps" and "waves come"."""
+    is_after_plural = bool(run) and run[-1].islower() and is_plural(run[-1]) and opener not in ("a", "an")
+    if is_after_plural and not is_plural(token.lower()) and not nouns.lookup(token.lower()):
+        return True
     if not (run and token.islower()):
         return False
     has_head = not run[-1].endswith("ed") and run[-1].lower() not in ADJECTIVES
@@ -47,12 +52,10 @@ def _subject(sentence: str, nouns: TermList, other_words: Collection[str]) -> Ph
     opener = ""
     for token, following in pairwise([*_TOKEN.findall(sentence.lower() if sentence.isupper() else sentence), ".", "."]):
         word = token.lower()
-        is_after_plural = bool(run) and run[-1].islower() and is_plural(run[-1]) and opener not in ("a", "an")
         if (
             word[0].isalnum()
-            and not (is_after_plural and not is_plural(word) and not nouns.lookup(word))  # "waves come"
             and word not in FUNCTION_WORDS
-            and not _is_verb(token, run, opener, following, other_words)
+            and not _is_verb(token, run, opener, following, nouns, other_words)
         ):
             run.append(token)
             continue
