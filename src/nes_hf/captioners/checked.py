@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from rapidfuzz.distance.Levenshtein import distance
 from transformers import LogitsProcessor
 
 from nes_hf.captioners.base import Captioner, Encoding
@@ -30,7 +29,7 @@ from nes_hf.modeling.wording import sentence_spans, whole_sentences
 
 logger = logging.getLogger(__name__)
 
-RETRIES = 2
+RETRIES = 3
 # Under `verify`. Any other noun than a COCO object is more often doubted wrongly, and then replaced by a worse one.
 REJECTED_BELOW, OTHERS_REJECTED_BELOW = 0.5, 0.15
 REPEATED_TOKENS = 5  # that a rewrite may not say twice, since a model that is refused a word is apt to loop
@@ -57,12 +56,12 @@ class AfterPrompt(LogitsProcessor):
 def rejected_forms(check: Check, forbidden: frozenset[str] = frozenset()) -> dict[str, frozenset[str]]:
     """Return each noun that the evidence rejects, with every word by which it could be named again.
 
-    So is an unknown word that misspells a `forbidden` one by a letter, as "sofap" does, with the tokens it may open with.
+    So is an unknown word that opens like a `forbidden` one, as "sofap" does, with the tokens it may open with.
     """
     rejected = {}
     for claim, chance in check.chances.items():
         least = {"object": REJECTED_BELOW, "attribute": 0.0}.get(claim.kind, OTHERS_REJECTED_BELOW)
-        is_misspelt = claim.kind == "rare_noun" and any(distance(claim.term, form) == 1 for form in forbidden)
+        is_misspelt = claim.kind == "rare_noun" and any(claim.term[:3] == form[:3] for form in forbidden)
         if chance < least or is_misspelt:
             synonyms = OBJECTS.forms[object_of(claim.term) or ""] if claim.kind == "object" else ()
             openings = (claim.term[:length] for length in range(3, len(claim.term)) if is_misspelt)
