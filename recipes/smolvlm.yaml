@@ -1,6 +1,6 @@
 # See or Guess for a chat-style captioner, such as HuggingFaceTB/SmolVLM-256M-Instruct, through an adapter on a CPU.
 loss: nde
-alpha: 0.8
+alpha: 0.65
 peft_rank: 8
 num_train_epochs: 1
 # A caption brings two more passes for each of its phrases, so four at once can take over 20 GB.

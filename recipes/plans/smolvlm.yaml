@@ -3,7 +3,7 @@ variables:
   model: HuggingFaceTB/SmolVLM-256M-Instruct
   recipe: smolvlm
   photos: 150
-  dev_photos: 100
+  dev_photos: 120
   steps: 100
   references: "${data}/coco/dev/captions.json"
   synonyms: null
@@ -23,8 +23,9 @@ counterfactuals:
     limit: "${dev_photos}"
 runs:
   control: {alpha: 1.0}
-  te: {loss: te}
+  te: {loss: te, alpha: 0.5}
   nde: {loss: nde}
+  strong_nde: {loss: nde, alpha: 0.5}
 benchmarks:
   dev:
     references: "${references}"
@@ -37,5 +38,6 @@ tables:
     benchmarks: [dev, masked_dev]
     rows:
       Control, alpha 1: {model: "@control", checker: none}
-      TE: {model: "@te", checker: none}
       NDE: {model: "@nde", checker: none}
+      NDE, alpha 0.5: {model: "@strong_nde", checker: none}
+      TE, alpha 0.5: {model: "@te", checker: none}
