@@ -62,6 +62,7 @@ class ClaimEvidence:
     ) -> None:
         self.nouns = Evidence(reading, [], vocabulary, None, temperature)
         self.reading, self.temperature, self.words, self.usual_shares = reading, temperature, words, usual_shares
+        self._signals: dict[tuple[str, str, str], Signals] = {}  # a photo's captions share many words
 
     @cached_property
     def _shares(self) -> Counter[str]:
@@ -106,9 +107,10 @@ class ClaimEvidence:
 
     def weigh(self, caption: str, claim: Claim) -> Weighed:
         """Return a claim with the signals that need no pass of its sentence through the text tower."""
-        own = self._attribute_signals(claim) if claim.kind == "attribute" else self._noun_signals(claim)
-        signals = self._word_signals(claim.term) | self.nouns.photo_signals() | own
-        return Weighed(claim, caption, self.reading.features, signals)
+        if (key := (claim.kind, claim.term, claim.noun)) not in self._signals:
+            own = self._attribute_signals(claim) if claim.kind == "attribute" else self._noun_signals(claim)
+            self._signals[key] = self._word_signals(claim.term) | self.nouns.photo_signals() | own
+        return Weighed(claim, caption, self.reading.features, self._signals[key])
 
 
 def with_sentence_signals(claims: Sequence[Weighed], encoder: Encoder) -> list[Weighed]:

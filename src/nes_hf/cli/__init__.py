@@ -1,6 +1,7 @@
 """The `nes-hf` command. A command's module imports the heavy libraries only when it runs."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -64,6 +65,7 @@ def _configure(flags: dict, verbose: bool) -> None:
         flags["model"] += f"@{revision}"
     if flags["command"] in ("caption", "check"):
         gc.set_threshold(100_000)  # at Python's 700, a fifth of importing torch and transformers goes on collecting
+        atexit.register(gc.freeze)  # and the last collection, of all their objects, takes seconds
     logger = logging.getLogger("nes_hf")
     logger.handlers, logger.level = [logging.StreamHandler(sys.stderr)], logging.INFO
     logger.handlers[0].setFormatter(_PrintableFormatter())
