@@ -3,7 +3,7 @@ loss: nde
 alpha: 0.65
 peft_rank: 8
 num_train_epochs: 1
-# A caption brings two more passes for each of its phrases, so four at once can take over 20 GB.
+# A caption brings two more passes for each of its phrases, so a batch of several takes much memory.
 per_device_train_batch_size: 1
 gradient_accumulation_steps: 4
 learning_rate: 3e-4

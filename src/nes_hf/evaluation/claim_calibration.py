@@ -53,12 +53,10 @@ def _labelled(
     return captions
 
 
-def _fit_models(weights: Weights, samples: Sequence[tuple[Weighed, bool]], ending: str = "") -> None:
+def _fit_models(weights: Weights, samples: Sequence[tuple[Weighed, bool]], fewest: int, ending: str = "") -> None:
     for name in MODELS:
         own = [(one.signals, label) for one, label in samples if model_of(one) == name]
-        if min(sum(label == wanted for _, label in own) for wanted in (True, False)) >= (
-            FEWEST_UNSURE if ending else FEWEST
-        ):
+        if min(sum(label == wanted for _, label in own) for wanted in (True, False)) >= fewest:
             fit_named(weights, name + ending, own)
 
 
@@ -72,14 +70,15 @@ def _fit_weights(
 ) -> Weights:
     """The models of words, then those of sentences on the claims that are left unsure, and then the threshold."""
     weights: Weights = {}
-    _fit_models(weights, samples)
+    _fit_models(weights, samples, FEWEST)
     if not weights:
         return weights
     true_claims = [one for claims in true_captions for one in claims if model_of(one) in weights]
     weights["unsure_below"] = _quantile((word_chance(weights, one) or 0.0 for one in true_claims), UNSURE)
     unsure = [(one, label) for one, label in samples if is_unsure(weights, word_chance(weights, one))]
     read = with_sentence_signals([one for one, _ in unsure], encoder)
-    _fit_models(weights, [(one, label) for one, (_, label) in zip(read, unsure, strict=True)], IN_SENTENCE)
+    labelled = [(one, label) for one, (_, label) in zip(read, unsure, strict=True)]
+    _fit_models(weights, labelled, FEWEST_UNSURE, IN_SENTENCE)
     chances = iter(claim_chances(weights, true_claims, encoder))
     lowest = (
         min((next(chances) or 0.0 for one in claims if model_of(one) in weights), default=1.0)
