@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from test_training import ONE_SGD_STEP, as_flags, weights
 
@@ -26,6 +27,7 @@ sys.exit(main(["train", *sys.argv[1:]]))
 
 
 def test_two_machines_share_the_preparation_and_train_as_one(flags, world, tmp_path):
+    pytest.importorskip("en_core_web_sm", reason="spaCy's English model is not installed")
     run = {name: value for name, value in (flags | ONE_SGD_STEP).items() if name != "terms"}
     (tmp_path / "train.py").write_text(COUNTING)
     with socket.create_server(("127.0.0.1", 0)) as free:
