@@ -94,3 +94,23 @@ def test_a_failed_write_leaves_what_was_there(tmp_path):
         (draft / "new").touch()
         raise OSError
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["old", "store"]
+
+
+def test_a_stored_taught_model_datastore_and_prepared_data_open_whole():
+    made = STORED / "made"
+    expected = json.loads((made / "expected.json").read_text())
+    taught = nes_hf.load_model(made / "taught", device="cpu")
+    lessons = taught.parts.lessons
+    assert list(map(list, lessons.names.names)) == expected["names"]
+    assert lessons.sentences.counts == expected["sentences"]
+    assert lessons.names.hubness.tolist() == pytest.approx(expected["name_hubness"])
+    assert "beagle" in taught.caption(STORED / "photo.png")[0].caption
+
+    model = nes_hf.load_model(STORED / "candidates" / "checkpoint", made / "datastore", "cpu")
+    assert len(model.datastore) == expected["datastore_captions"] and model.datastore.hubness is not None
+    assert model.caption(STORED / "photo.png")[0].retrieved_captions == expected["retrieved_captions"]
+
+    synthetic = Shards.open(made / "synthetic", "synthetic images").read(["caption", "clip_score"])
+    assert synthetic.to_pylist() == expected["synthetic"]
+    rows = [row for shard in stored_rows(made / "counterfactuals") for row in shard]
+    assert [row["counterfactual_caption"] for row in rows] == expected["counterfactuals"]
