@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-from nes_hf.compat import serve_moved_names
-
 __version__ = "0.2.0"
 
 # Names are imported on first use, so that `nes-hf --help` does not wait for torch.
@@ -31,8 +29,6 @@ _HOMES = {
     "train": "training.run",
 }
 __all__ = list(_HOMES)
-
-serve_moved_names()
 
 
 def __getattr__(name: str) -> Any:
