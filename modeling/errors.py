@@ -9,6 +9,26 @@ from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=[-_]token[ =])\S+|(?<=://)[^/\s@]+(?=@)")
+_LINK = re.compile(r"(::(?=[\w+.-]+:(?://|:)))")
+_URL = re.compile(r"([\w+.:-]+://)(.*)", re.DOTALL)
+_QUERY = re.compile(r"(/[^?]*)\?[\w.~%-]+=.*", re.DOTALL)  # any other question mark may be a glob's
+# People paste passwords unescaped, so after `user:` the login runs to the last @ that a host and a path follow.
+_LOGIN = re.compile(r"^(?:[^/:\[]*:(?!\d+/|:).*@(?=[^/@]+/)|[^/]*@|[^/:\[]*:(?!\d+/|:).*@)", re.DOTALL)
+_LOCAL = ("file:", "zip:", "tar:")
+_AZURE = ("abfs", "wasb")  # container@account is no login
+
+
+def without_login(address: str) -> str:
+    """Return an address without the login and the query of any URL in it, and other text as it is."""
+
+    def public_part(link: str) -> str:
+        if not (url := _URL.fullmatch(link)) or link.startswith(_LOCAL):
+            return link
+        scheme, rest = url[1], _QUERY.sub(r"\1", url[2])
+        rest = rest if scheme.startswith(_AZURE) else _LOGIN.sub("", rest)
+        return scheme + (rest.partition("?")[0] if scheme.lower().startswith("http") else rest)
+
+    return "".join(map(public_part, _LINK.split(address)))
 
 
 def printable(text: object) -> str:
