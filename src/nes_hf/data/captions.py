@@ -3,7 +3,7 @@
 import ast
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -29,8 +29,8 @@ from nes_hf.data.names import DistinctNames, image_key
 from nes_hf.data.photo_shards import ShardRow, find_shards, is_sharded
 from nes_hf.data.splits import select_split
 from nes_hf.data.tables import Record, read_delimited, read_workbook, sniff
-from nes_hf.data.text_files import read_lines, refuse_stand_in
-from nes_hf.modeling.errors import NesError
+from nes_hf.data.text_files import decode, parse_json, read_lines, refuse_stand_in
+from nes_hf.modeling.errors import NesError, printable
 from nes_hf.modeling.terms import check_length
 
 logger = logging.getLogger(__name__)
@@ -41,6 +41,12 @@ _FLICKR_LINE = re.compile(r"(\S+)#\d+\t(.*)", re.DOTALL)
 _ENTITY_MARK = re.compile(r"\[/EN#\S+ ([^]]*)]")
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _LIST_CELL = re.compile(rf"\[(?:\s*+(?:{_STRING})\s*+,?)*+\s*]")  # as pandas saves a list, or an array
+
+Fail = Callable[[str, str], None]  # told a photo's or a shard's name, and why it is left out
+
+
+def _log_skipped(file_name: str, reason: str) -> None:
+    logger.error("Skipped %s. %s", printable(file_name), reason)
 
 
 class Caption(NamedTuple):
@@ -101,14 +107,19 @@ def _text_records(path: Path, source: Source) -> Iterator[Record]:
             yield f"line {number}", {column: line}
 
 
-def _sidecar_records(folder: Path, source: Source) -> Iterator[Record]:
+def _sidecar_records(folder: Path, source: Source, fail: Fail) -> Iterator[Record]:
     """A caption a line, from the text file beside each photo. It yields nothing if no photo has one."""
     bare, found = [], False
     for photo in photos_under(folder):
         name = photo.relative_to(folder).as_posix()
         endings = (*SIDECAR_ENDINGS, *map(str.upper, SIDECAR_ENDINGS))
         if sidecar := next(filter(Path.is_file, map(photo.with_suffix, endings)), None):
-            lines, found = [line for line in read_lines(sidecar, source.encoding) if line.strip()], True
+            found = True
+            try:
+                lines = [line for line in read_lines(sidecar, source.encoding) if line.strip()]
+            except NesError as error:
+                fail(name, str(error))
+                continue
             yield sidecar.name, {"file_name": name, source.column or "caption": lines or ""}
         else:
             bare.append(name)
@@ -116,7 +127,7 @@ def _sidecar_records(folder: Path, source: Source) -> Iterator[Record]:
         logger.warning("%s: %d photos have no caption file, and were left out: %s.", folder, len(bare), some(bare))
 
 
-def _folder_records(source: Source, split: str) -> Iterator[Record]:
+def _folder_records(source: Source, split: str, fail: Fail) -> Iterator[Record]:
     """Also for a Hub dataset, which is a folder elsewhere."""
     path, others = (
         Path(source.name),
@@ -126,35 +137,52 @@ def _folder_records(source: Source, split: str) -> Iterator[Record]:
         # `datasets` would take a photo named steam_train_1.png for a split of its own.
         if table := next(filter(Path.is_file, (path / "metadata.jsonl", path / "metadata.csv")), None):
             return _file_records(replace(source, name=str(table)), table.suffix, split)
-        sidecars = _sidecar_records(path, source)
+        sidecars = _sidecar_records(path, source, fail)
         if first := next(sidecars, None):
             return select_split(chain([first], sidecars), source.split, source.name, required=True)
     records = read_dataset(source.name, split, source.columns, others)
     return select_split(records, source.split, source.name, path.is_file()) if path.exists() else records
 
 
+def _member_columns(row: ShardRow, source: Source) -> dict[str, Any]:
+    """A tar's .txt member is its column `caption`, and its .json member holds the others."""
+    is_text_wanted = "caption" in source.columns or "txt" in source.columns
+    if is_text_wanted and (text := decode(row.text, source.encoding, f"The .txt member of {row.file_name}").strip()):
+        return {source.column or "caption": text}
+    where = f"The .json member of {row.file_name}"
+    columns = parse_json(decode(row.json, source.encoding, where), where) if row.json else row.columns
+    if not isinstance(columns, dict):
+        raise NesError(f"{where} is not a JSON object.")
+    return columns
+
+
 def shard_captions(row: ShardRow, source: Source) -> tuple[str, ...]:
-    """Return the captions that a shard holds for one of its photos, which may be none."""
-    if not _find_columns(tuple(row.columns), source.columns)[0]:
+    """Return the captions that a shard holds for one of its photos, which may be none, or refuse unusable ones."""
+    columns = _member_columns(row, source)
+    if not _find_columns(tuple(columns), source.columns)[0]:
         return ()
-    return tuple(caption.text for caption in captions_of(row.columns, source, row.file_name) if caption.text)
+    return tuple(caption.text for caption in captions_of(columns, source, row.file_name) if caption.text)
 
 
-def _shard_records(source: Source) -> Iterator[Record]:
-    """A damaged shard is named, and costs only the rest of itself."""
-    for shard in find_shards(source.name):
+def _shard_records(source: Source, fail: Fail) -> Iterator[Record]:
+    """A bad member costs only itself, and a damaged shard only the rest of itself."""
+    for shard in find_shards(source.name, source.split):
         try:
             for row in shard.rows(with_photos=False):
-                texts = list(shard_captions(row, source)) or ""
-                yield row.file_name, {"file_name": row.file_name, source.column or "caption": texts}
+                try:
+                    texts = list(shard_captions(row, source)) or ""
+                except NesError as error:
+                    fail(row.file_name, str(error))
+                else:
+                    yield row.file_name, {"file_name": row.file_name, source.column or "caption": texts}
         except NesError as error:
-            logger.error("Skipped %s. %s", shard.name, error)
+            fail(shard.name, str(error))
 
 
-def read_records(source: Source, split: str = "train") -> Iterator[Record]:
+def read_records(source: Source, split: str = "train", fail: Fail = _log_skipped) -> Iterator[Record]:
     """Yield the source's rows with all their columns. `split` applies where the source needs one and names none."""
     if is_sharded(source.name):
-        return _shard_records(source)
+        return _shard_records(source, fail)
     path = Path(source.name)
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists() and (
@@ -163,7 +191,7 @@ def read_records(source: Source, split: str = "train") -> Iterator[Record]:
     ):
         raise NesError(f"{path} does not exist.")
     if not path.is_file() or ending == ".parquet":
-        return _folder_records(source, source.split or split)
+        return _folder_records(source, source.split or split, fail)
     return _file_records(source, ending, split)
 
 
@@ -234,10 +262,12 @@ def captions_of(
         yield Caption(clean, image_id, None if file_name is None else str(file_name), record.get("domain"))
 
 
-def read_captions(source: Source | str | Path, split: str = "train", keep_empty: bool = False) -> Iterator[Caption]:
-    """Yield every caption of a source, with its white space collapsed."""
+def read_captions(
+    source: Source | str | Path, split: str = "train", keep_empty: bool = False, fail: Fail | None = None
+) -> Iterator[Caption]:
+    """Yield every caption of a source, and report each sidecar or member that is unreadable to `fail` or the log."""
     source, names, count, empty, rejected = Source.of(source), DistinctNames(), 0, 0, 0
-    for where, record in read_records(source, split):
+    for where, record in read_records(source, split, fail or _log_skipped):
         if is_rejected(record):
             rejected += 1
             continue

@@ -1,18 +1,19 @@
 """Photos and their captions, streamed from WebDataset tars and Parquet files in a folder or at any fsspec address."""
 
-import json
 import logging
 import posixpath
 import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from nes_hf.data.folders import photos_under
-from nes_hf.modeling.errors import NesError, loading
+from nes_hf.data.splits import select_files
+from nes_hf.modeling.errors import NesError, loading, without_login
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
 
 logger = logging.getLogger(__name__)
@@ -20,6 +21,8 @@ logger = logging.getLogger(__name__)
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 PHOTO_COLUMNS = ("jpg", "jpeg", "png", "webp", "image")
 LARGEST_MEMBER = 1 << 30  # bytes
+# What the listings of S3, Google Cloud, Azure, the Hub, HTTP, zip files, FTP and disks call a file's version.
+_VERSION_KEYS = ("ETag", "etag", "blob_id", "CRC", "mtime", "Last-Modified", "LastModified", "modify", "created")
 
 
 class ShardRow(NamedTuple):
@@ -28,6 +31,8 @@ class ShardRow(NamedTuple):
     file_name: str
     photo: bytes
     columns: dict[str, Any]
+    text: bytes = b""  # a tar's .txt member
+    json: bytes = b""  # and its .json member
 
 
 def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
@@ -50,13 +55,16 @@ class Shard:
     """A tar or Parquet file, with its name inside the folder that was given."""
 
     name: str
-    address: str
-    size: int = 0
+    place: str  # its absolute path, or its address with no login or query
+    size: int
+    version: str | None  # which changes with its content, if the file system tells more than a size
+    address: str = field(repr=False)  # as it was given, since it may hold the host and the login
+    path: str = field(repr=False)  # in that address's file system
 
     def _tar_rows(self, file: IO[bytes], with_photos: bool) -> Iterator[ShardRow]:
         with tarfile.open(fileobj=file, mode="r|*") as archive:
             for _, members in groupby(_members(archive), _sample_key):
-                photos, columns, text = {}, {}, ""
+                photos, texts = {}, {}
                 for member in members:
                     ending = posixpath.splitext(member.name)[1].lower()
                     is_photo = ending in PHOTO_ENDINGS + HEIC_ENDINGS
@@ -64,13 +72,10 @@ class Shard:
                     content = archive.extractfile(member).read() if wanted else b""  # type: ignore[union-attr]
                     if is_photo:
                         photos[posixpath.normpath(member.name)] = content
-                    elif ending == ".txt":
-                        text = content.decode("utf-8-sig", "replace")
-                    elif ending == ".json":
-                        with suppress(ValueError, TypeError):  # its photo is still worth a row
-                            columns = dict(json.loads(content))
+                    else:
+                        texts[ending] = content
                 for name, photo in photos.items():
-                    yield ShardRow(f"{self.name}/{name}", photo, columns | {"caption": text} if text else columns)
+                    yield ShardRow(f"{self.name}/{name}", photo, {}, texts.get(".txt", b""), texts.get(".json", b""))
 
     def _parquet_rows(self, file: IO[bytes], with_photos: bool) -> Iterator[ShardRow]:
         import pyarrow.parquet as pq
@@ -95,10 +100,8 @@ class Shard:
         import fsspec
 
         read = self._parquet_rows if self.name.lower().endswith(".parquet") else self._tar_rows
-        with loading(f"the shard {self.name}"):
-            system, path = fsspec.url_to_fs(self.address)
-            with system.open(path, "rb") as file:
-                yield from read(file, with_photos)
+        with loading(f"the shard {self.name}"), fsspec.url_to_fs(self.address)[0].open(self.path, "rb") as file:
+            yield from read(file, with_photos)
 
 
 def _holds_bytes(path: Path) -> bool:
@@ -121,7 +124,11 @@ def is_sharded(name: str | Path) -> bool:
     return found and not (path.is_dir() and any(photos_under(path)))
 
 
-def find_shards(name: str | Path) -> list[Shard]:
+def _version(facts: dict[str, Any]) -> str | None:
+    return next((f"{facts.get('size')} {facts[key]}" for key in _VERSION_KEYS if facts.get(key)), None)
+
+
+def find_shards(name: str | Path, split: str | None = None) -> list[Shard]:
     """Return the shards of a file, a folder or a pattern. Parquet files beside tars hold no photos."""
     import fsspec
 
@@ -137,17 +144,23 @@ def find_shards(name: str | Path) -> list[Shard]:
             else system.find(root, detail=True)
         )
     folder = posixpath.dirname(root.partition("*")[0]) if is_pattern or is_file else root
-    chain = str(name).partition("::")[2]  # the archive or the store that a chained address lies in
+    link, colons, chain = without_login(str(name)).partition("::")  # the chain is the archive or store it lies in
+    host = "://".join(urlsplit(link)[:2]) if hasattr(system, "host") else ""  # FTP, SFTP and SMB keep it apart
     shards = [
         Shard(
             posixpath.relpath("/" + path, "/" + folder),
-            system.unstrip_protocol(path) + "::" * bool(chain) + chain,
+            (host + path if host else without_login(system.unstrip_protocol(path))).removeprefix("file://")
+            + colons
+            + chain,
             facts.get("size") or 0,
+            _version(facts),
+            str(name),
+            path,
         )
         for path, facts in sorted(found.items())
     ]
     shards = [shard for shard in shards if not any(part.startswith(".") for part in shard.name.split("/"))]
     for endings in (TAR_ENDINGS, (".parquet",)):
-        if chosen := [shard for shard in shards if shard.name.lower().endswith(endings)]:
-            return chosen
+        if chosen := {shard.name: shard for shard in shards if shard.name.lower().endswith(endings)}:
+            return [chosen[kept] for kept in select_files(list(chosen), split, without_login(str(name)))]
     raise NesError(f"There are no .tar or .parquet shards in {name}.")

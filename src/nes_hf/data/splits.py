@@ -1,7 +1,8 @@
 """Choosing the rows of one split."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from nes_hf.data.headers import column_key
 from nes_hf.data.tables import Record
@@ -11,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition")
 _VALIDATION = {"val", "valid", "validation", "dev"}
+_SPLIT_WORD = r"(train|test|val|valid|validation|dev|restval)(?:ing)?"
 
 
 def is_in_split(name: object, split: str) -> bool:
@@ -41,3 +43,22 @@ def select_split(records: Iterable[Record], split: str | None, source: str, requ
         raise no_such_split(source, split, found)
     if not split and len(found) > 1:
         logger.warning("%s: all its splits were read (%s). --split chooses one.", source, ", ".join(sorted(found)[:9]))
+
+
+def _split_of(name: str) -> str | None:
+    """The split in `test/0.tar`, `cc3m-test-0.tar` or `test2017/0.tar`."""
+    *folders, file = name.lower().split("/")
+    whole = [re.fullmatch(_SPLIT_WORD, folder) for folder in folders]
+    within = [re.search(rf"(?<![a-z]){_SPLIT_WORD}(?![a-z])", part) for part in (file, *folders)]
+    return next((found[1] for found in whole + within if found), None)
+
+
+def select_files(names: Sequence[str], split: str | None, source: str) -> list[str]:
+    """Return the files whose names or folders put them in a split, or all files if none is named."""
+    splits = {name: _split_of(name) or "train" for name in names}
+    found = set(splits.values())
+    if not split and len(found) > 1:
+        logger.warning("%s: all its splits were read (%s). --split chooses one.", source, ", ".join(sorted(found)))
+    if chosen := [name for name in names if is_in_split(splits[name], split or "all")]:
+        return chosen
+    raise no_such_split(source, str(split), found)

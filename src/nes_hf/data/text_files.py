@@ -46,6 +46,14 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
         raise NesError(f"Cannot read {path}: {error}") from error
 
 
+def decode(content: bytes, encoding: str, where: str) -> str:
+    """Return bytes as text, or refuse them by their place."""
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise NesError(f"{where} is not {encoding} text. Name its encoding with --encoding.") from None
+
+
 def parse_json(text: str, where: str) -> Any:
     """Return the value of a JSON text, or refuse it by its place."""
     try:
