@@ -20,6 +20,19 @@ _SYSTEM_FOLDERS = (  # thumbnails, recycle bins and snapshots of Synology, QNAP,
     *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "$recycle.bin", "recycler"),
     *("system volume information", "__macosx", "lost+found"),
 )
+_LIBRARY_ENDINGS = (
+    *(
+        ".photoslibrary",
+        ".photolibrary",
+        ".migratedphotolibrary",
+        ".aplibrary",
+        ".migratedaplibrary",
+        ".apvault",
+    ),  # Apple
+    *(".imovielibrary", ".fcpbundle", ".lrdata", ".lrlibrary", ".lrcat-data", ".cocatalog"),
+)
+_LIBRARY_NAMES = ("iphoto library", "ipod photo cache", "photo booth library", ".picasaoriginals", ".dtrash")
+_CACHES = (("captureone", "cache"), (".cache", "darktable"), (".cache", "thumbnails"), (".cache", "shotwell"))
 _TRAINING_AIDS = ("-masklabel", "-condlabel")  # OneTrainer's masks and conditioning images
 
 
@@ -28,14 +41,43 @@ def some(names: Sequence[object]) -> str:
     return ", ".join(map(printable, names[:5])) + (", ..." if len(names) > 5 else "")
 
 
+def _library_around(path: Path) -> Path | None:
+    """The application's own folder that a path is or lies in, by its name or by where its links lead."""
+    for whole in (Path(os.path.abspath(path)), Path(os.path.realpath(path))):
+        for folder in (*reversed(whole.parents), whole):
+            name = folder.name.lower()
+            if (
+                name.endswith(_LIBRARY_ENDINGS)
+                or name in _LIBRARY_NAMES
+                or (folder.parent.name.lower(), name) in _CACHES
+            ):
+                return folder
+    return None
+
+
+def refuse_inside_library(path: Path) -> None:
+    """Refuse a path in an application's own library or preview folder, which only that application may touch."""
+    if library := _library_around(path):
+        place = "is" if library.name == path.name else f"lies in {library.name}, which is"
+        raise NesError(
+            f"{path} {place} an application's own library or preview folder. "
+            "Export the photos from the application first, and use the exported ones."
+        )
+
+
 def pictures_under(folder: Path) -> Iterator[Path]:
     """Yield the pictures at any depth, readable or not, in a fixed order. A linked folder is followed, once."""
 
     def refuse(error: OSError) -> None:
         raise NesError(f"Cannot read the folder {error.filename}: {error.strerror}.")
 
+    def is_an_applications(path: Path) -> bool:
+        if library := _library_around(path):
+            logger.warning("%s is left out: it is an application's own. Export its photos to use them.", path)
+        return bool(library)
+
     def is_new(path: Path) -> bool:
-        if path.name.startswith(".") or path.name.lower() in _SYSTEM_FOLDERS:
+        if path.name.startswith(".") or path.name.lower() in _SYSTEM_FOLDERS or is_an_applications(path):
             return False
         target = path.resolve()
         if path.is_symlink() and (target.is_relative_to(top) or top.is_relative_to(target) or target in visited):
@@ -43,14 +85,16 @@ def pictures_under(folder: Path) -> Iterator[Path]:
             return False
         return target not in visited and not visited.add(target)  # type: ignore[func-returns-value]
 
+    refuse_inside_library(folder)
     top, visited = folder.resolve(), set[Path]()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [name for name in sorted(folders) if is_new(Path(parent, name))]
         for name in sorted(files):
             stem, ending = os.path.splitext(name.lower())
             if ending in PICTURE_ENDINGS:
-                if not name.startswith("._") and not stem.endswith(_TRAINING_AIDS):
-                    yield Path(parent, name)
+                path, is_aid = Path(parent, name), name.startswith("._") or stem.endswith(_TRAINING_AIDS)
+                if not is_aid and not (path.is_symlink() and is_an_applications(path)):
+                    yield path
             elif os.path.islink(link := os.path.join(parent, name)) and not os.path.exists(link):
                 logger.warning("The link %s is left out: what it leads to is not there.", link)
 
