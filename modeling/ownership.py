@@ -1,13 +1,13 @@
 """Saving into a folder that may hold other things: only what an earlier save wrote is replaced or removed."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import NesError
 from .storage import MANIFEST, apply_umask, checksum, read_json, write_json
+from .switching import DRAFT, WORK, files_in, locked, settle, switch
 
 LEDGER = ".written.json"  # the CRC-32 of each file that nes-hf wrote in the folder
 ATTRIBUTES = ".gitattributes"
@@ -66,34 +66,28 @@ def check_replaceable(folder: Path, names: Iterable[str]) -> None:
             )
 
 
-def move_into(draft: Path, folder: Path) -> None:
-    """Move a draft's files into the folder in place of those written before, the manifest last."""
+def _move_into(draft: Path, folder: Path) -> None:
+    """Put a draft's files in the place of those written before, except where the user's own are to stay."""
     apply_umask(draft)
     kept = [name for name in USERS_MAY_EDIT if is_user_edited(folder, name)]
-    found = {path.relative_to(draft).as_posix(): path for path in draft.rglob("*") if path.is_file()}
-    new = {name: checksum(path) for name, path in found.items() if name not in kept and path.name != LEDGER}
-    check_replaceable(folder, (name for name in new if Path(name).name != ATTRIBUTES))
-    old = {name: crc for name, crc in written_files(folder).items() if name not in kept}
-    new = {name: crc for name, crc in new.items() if name in old or not (folder / name).exists()}
-    write_json(folder / LEDGER, new | old)  # so that a save that is killed from here on can be done again
-    for name in sorted(old.keys() - (new.keys() - {MANIFEST}), key=lambda name: name != MANIFEST):
-        (folder / name).unlink(missing_ok=True)
-        for parent in Path(name).parents[:-1]:
-            with suppress(OSError):
-                (folder / parent).rmdir()
-    for name in sorted(new, key=lambda name: name == MANIFEST):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        os.replace(draft / name, folder / name)
-    write_json(folder / LEDGER, new)
+    found = [name for name in files_in(draft) if name not in kept and Path(name).name != LEDGER]
+    check_replaceable(folder, (name for name in found if Path(name).name != ATTRIBUTES))
+    old = written_files(folder).keys() - kept
+    new = {name: checksum(draft / name) for name in found if name in old or not (folder / name).exists()}
+    for name in set(files_in(draft)) - new.keys():
+        (draft / name).unlink()
+    write_json(draft / LEDGER, new)
+    switch(folder, gone=old - new.keys())
 
 
 @contextmanager
 def saving_into(folder: Path) -> Iterator[Path]:
-    """Yield an empty draft folder, whose files move into `folder` once the block succeeds.
-
-    The draft lies inside the folder, which may be a mount point or the only place that the user can write to.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as name:
-        yield Path(name)
-        move_into(Path(name), folder)
+    """Yield an empty draft folder, whose files all take effect in `folder` at once when the block succeeds."""
+    with locked(folder):
+        settle(folder)
+        try:
+            (draft := folder / WORK / DRAFT).mkdir(parents=True)
+            yield draft
+            _move_into(draft, folder)
+        finally:
+            settle(folder)

@@ -24,6 +24,7 @@ from .ownership import ATTRIBUTES, NO_CONVERSION
 from .privacy import card_without_secrets, history_without_secrets
 from .processing_nes import NesProcessor
 from .storage import MANIFEST, files_under, read_json, read_manifest, verify_files, write_json, write_manifest
+from .switching import mend_if_torn
 from .term_vectors import load_vocabulary, save_vocabulary
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
@@ -60,6 +61,8 @@ def fetch_checkpoint(name: str | os.PathLike, hub: Hub, **where: Any) -> Path:
     with loading(f"the model {name}"):
         if remote:
             folder = Path(cached_file(name, MANIFEST, **hub, **where)).parent
+        else:
+            mend_if_torn(folder)
         manifest = read_manifest(folder, "checkpoint")
         if remote:
             snapshot = (folder / MANIFEST).parents[len(Path(where.get("subfolder") or "").parts)]
