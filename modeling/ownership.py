@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .errors import NesError
 from .storage import MANIFEST, apply_umask, checksum, read_json, write_json
-from .switching import DRAFT, WORK, files_in, locked, settle, switch
+from .switching import DRAFT, WORK, clear_up, files_in, locked, settle, switch
 
 LEDGER = ".written.json"  # the CRC-32 of each file that nes-hf wrote in the folder
 ATTRIBUTES = ".gitattributes"
@@ -39,6 +39,7 @@ def _listed_files(folder: Path) -> list[str]:
 
 def written_files(folder: Path) -> dict[str, int | None]:
     """Return the files that nes-hf wrote in the folder, each with its checksum where that was noted."""
+    clear_up(folder)  # or a killed save's links would pass for the user's files
     written = dict.fromkeys(_listed_files(folder)) if not (folder / LEDGER).is_file() else read_json(folder / LEDGER)
     inside = folder.resolve()
     return {name: crc for name, crc in written.items() if (folder / name).parent.resolve().is_relative_to(inside)}

@@ -110,6 +110,14 @@ def settle(folder: Path) -> None:
     shutil.rmtree(work)
 
 
+def clear_up(folder: Path) -> None:
+    """Settle what a killed save left in a folder, unless a save is running there or the folder is read-only."""
+    with suppress(NesError, OSError):
+        if (folder / WORK).is_dir():
+            with locked(folder, wait=False):
+                settle(folder)
+
+
 def mend_if_torn(folder: Path) -> None:
     """Finish a save that was killed while it moved its files, on a volume without links."""
     if (folder / WORK / READY).is_dir() and not (folder / WORK / READY / FIRST).exists():

@@ -85,7 +85,8 @@ def test_a_save_that_is_killed_at_any_step(tmp_path, has_links, old):
             mend_if_torn(left)
         found.append(content(left))
         assert found[-1] in (old | USERS, NEW | USERS) and found[-1].get("config.json") == settings
-        assert written_files(left).keys() == found[-1].keys() - USERS.keys()
+        assert written_files(left).keys() == content(left).keys() - USERS.keys()
+        assert content(left) in (found[-1], NEW | USERS) and not any(map(Path.is_symlink, left.rglob("*")))
         save(left, {"weights": "3"})
         assert content(left) == {"weights": "3"} | USERS
         assert [path.name for path in left.rglob("*") if path.name[0] == "." or path.is_symlink()] == [".written.json"]
