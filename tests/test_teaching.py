@@ -1,4 +1,4 @@
-"""Teaching names and sentences: reading lists, finding names, wording, and the whole command on a toy world."""
+"""Teaching names and sentences: finding names, wording, and the whole command on a toy world."""
 
 import json
 import logging
@@ -6,7 +6,6 @@ import random
 import shutil
 from collections import Counter
 
-import openpyxl
 import pytest
 import tiny
 import torch
@@ -14,7 +13,6 @@ from torch.nn.functional import normalize
 
 import nes_hf
 from nes_hf.captioners.nes import NesCaptioner
-from nes_hf.data.name_lists import parse_names, read_names
 from nes_hf.demo.describing import knowing_names
 from nes_hf.modeling.entities import Vocabulary
 from nes_hf.modeling.taught_names import Name, TaughtNames, find_slot, singled_out
@@ -35,43 +33,6 @@ def teach(checkpoint, tmp_path):
         return nes_hf.teach(tmp_path / output, model, terms=tmp_path / file, device="cpu", **options)
 
     return run
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        "beagle,dog\nCrème brûlée\n",
-        "\ufeffbeagle;dog\r\n\r\nCre\u0300me  bru\u0302le\u0301e;\r\n",
-        "My list\n\nID\tPARENT\tName\n1\tdog\tbeagle\n2\t\tCrème brûlée\n",
-        'sep=,\n"beagle", dog\nCrème brûlée\nBEAGLE\n',
-    ],
-)
-def test_a_list_reads_the_same_however_it_was_saved(tmp_path, saved):
-    (tmp_path / "names.csv").write_bytes(saved.encode())
-    assert read_names(tmp_path / "names.csv") == [Name("beagle", "dog"), Name("Crème brûlée")]
-
-
-def test_a_list_in_a_spreadsheet(tmp_path):
-    book = openpyxl.Workbook()
-    for row in (["Our parts"], [], [None, "Name", "Description"], [None, "XK-1", "a brass hinge, with holes"]):
-        book.active.append(row)
-    book.save(tmp_path / "names.xlsx")
-    assert read_names(tmp_path / "names.xlsx") == [Name("XK-1", "", "a brass hinge, with holes")]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (" \n\n", "holds no names"),
-        ("pug,dog\n\nPug,cat", "line 3: 'Pug' is on line 1"),
-        ("pug\n---", "line 2 has no name"),
-        ("pug\n" + "long " * 30, "line 2 is too long"),
-        ("pug,12", "line 1: '12' is no parent"),
-    ],
-)
-def test_a_bad_list_is_refused_by_its_line(text, message):
-    with pytest.raises(nes_hf.NesError, match=message):
-        parse_names(text)
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,17 @@ from nes_hf.modeling.errors import printable
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf teach`."""
-    parser.add_argument("--terms", help="a text file or spreadsheet: a name a line, or name,parent,description")
+    parser.add_argument(
+        "--terms", help="a list of names: one a line, name,parent,description, an export or a label file"
+    )
     parser.add_argument("--captions", help="sentences of your domain: a caption file or a Hub dataset id")
     parser.add_argument("--photos", help="unlabelled photos, to correct for what lies near every photo")
-    parser.add_argument("--output", required=True)
+    parser.add_argument("--output", required=True, help="a new folder, or a taught one to add to")
     parser.add_argument("--domain-only", action=BooleanOptionalAction, help="take every photo to be of the domain")
     shared.add_model(parser)
-    shared.add_reading(parser)
+    parser.add_argument("--column", help="the column that holds the names or, with --captions, the sentences")
+    parser.add_argument("--encoding", help="the files' encoding (default: utf-8)")
+    parser.add_argument("--split", help="the split or sheet of --captions to read, where it has several")
     shared.add_hardware(parser)
     shared.add_overwrite(parser)
 
@@ -24,15 +28,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(**flags: Any) -> None:
     """Teach, and say what the model now knows."""
     from nes_hf.data.folders import some
+    from nes_hf.data.name_lists import with_parents
     from nes_hf.teaching.run import teach
 
     reading = shared.take(flags, "column", "encoding", "split")
     if "captions" in flags:
         flags["captions"] = shared.take_source(reading | shared.take(flags, "captions"))
-    taught = teach(**flags, **shared.take(reading, "encoding"))
+        reading.pop("column", None)
+    taught = teach(**flags, **shared.take(reading, "column", "encoding"))
     known = f"{len(taught.names)} names and {taught.sentences} sentences"
     print(f"{printable(flags['output'])} knows {known}. Use it with --model.")
     if parents := Counter(name.parent for name in taught.names).most_common():
-        print(f"Their parents: {some([f'{parent} ({count})' for parent, count in parents])}")
+        print(f"The latest names: {with_parents(taught.names[-5:])}")
+        print(f"All parents: {some([f'{parent} ({count})' for parent, count in parents])}")
     if taught.page:
         print(f"Each name's best matches are in {printable(taught.page)}.")

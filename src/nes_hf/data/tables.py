@@ -141,18 +141,8 @@ def read_workbook(path: Path, names: Sequence[str], sheet_title: str | None = No
             yield from ((where, {"split": sheet_title} | record if is_split else record) for where, record in records)
 
 
-def split_lines(lines: Sequence[str], path: Path) -> Iterator[Row]:
-    """Yield the rows of lines that may lack a header, split at whichever separator most of them have."""
-    return _parse(lines, max(reversed(SEPARATORS), key=lambda mark: sum(mark in line for line in lines)), path, False)
-
-
-def headerless_rows(path: Path, encoding: str) -> Iterator[Row]:
-    """Yield the rows of a text file, or of a workbook's one visible sheet, any header among them."""
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise NesError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
-    if path.suffix.lower() not in (".xlsx", ".xlsm"):
-        yield from split_lines(["" if line.startswith("sep=") else line for line in read_lines(path, encoding)], path)
-        return
+def sheet_rows(path: Path) -> Iterator[Row]:
+    """Yield the rows of a workbook's one visible sheet, any header among them."""
     import openpyxl
 
     with loading(str(path)), path.open("rb") as file:

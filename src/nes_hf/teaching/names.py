@@ -6,20 +6,14 @@ import torch
 from torch.nn.functional import normalize
 
 from nes_hf.data.name_lists import name_key
+from nes_hf.data.name_lists.kinds import PARENTS
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.taught_names import Name, TaughtNames
+from nes_hf.modeling.terms import plurals
 from nes_hf.modeling.wording import article_for
 from nes_hf.preparation.embedding import embed_captions
 
-PARENTS = (
-    *("dog", "cat", "bird", "horse", "cow", "sheep", "fish", "insect", "butterfly", "spider", "snake", "lizard"),
-    *("monkey", "animal", "flower", "tree", "plant", "mushroom", "fruit", "vegetable", "dish", "meal", "dessert"),
-    *("bread", "sandwich", "soup", "drink", "musical instrument", "tool", "machine", "device", "appliance", "part"),
-    *("toy", "vehicle", "car", "truck"),
-    *("motorcycle", "bicycle", "boat", "airplane", "train", "building", "landscape", "piece of furniture", "garment"),
-    *("shoe", "hat", "bag", "piece of jewelry", "container", "stone", "weapon", "sign", "artwork", "person"),
-)
 HUB_WEIGHT = 0.5  # the share of a name's median cosine with unlabelled photos that is taken off
 
 
@@ -48,14 +42,32 @@ def infer_parents(model: NesModel, names: Sequence[Name], vectors: torch.Tensor)
     return inferred
 
 
-def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]], photos: torch.Tensor | None = None) -> TaughtNames:
-    """Embed lists of names, of which a later one overrules an earlier. `photos` are unlabelled photos' features."""
+def _in_singular(model: NesModel, parent: str) -> str:
+    """A keyword hierarchy has "Dogs" where a caption needs "dog"."""
+    key = name_key(parent)
+    nouns = (*PARENTS, model.nouns.lookup(key) or "")
+    return next((noun for noun in nouns if noun and key in (noun, *plurals(noun))), parent)
+
+
+def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]]) -> TaughtNames:
+    """Embed lists of names. A later list overrules an earlier one's parents and descriptions where it has any."""
+    given: dict[str, Name] = {}
     rows: dict[str, tuple[Name, torch.Tensor]] = {}
-    for listed in filter(None, lists):
+    for lesson in filter(None, lists):
+        singular = {parent: _in_singular(model, parent) for parent in {name.parent for name in lesson}}
+        for name, parent, description in lesson:
+            earlier = given.get(key := name_key(name), Name(name))
+            given[key] = Name(name, singular[parent] or earlier.parent, description or earlier.description)
+        listed = [given[name_key(name.name)] for name in lesson]
         embedded = embed_names(model.encoder, [name.description or name.name for name in listed])
-        for name, vector in zip(infer_parents(model, listed, embedded), embedded, strict=True):
-            rows[name_key(name.name)] = name, vector
+        for inferred, vector in zip(infer_parents(model, listed, embedded), embedded, strict=True):
+            rows[name_key(inferred.name)] = inferred, vector
     names, vectors = [name for name, _ in rows.values()], torch.stack([vector for _, vector in rows.values()])
     parents = embed_names(model.encoder, list(dict.fromkeys(name.parent for name in names)))
-    hubness = torch.zeros(len(names)) if photos is None else HUB_WEIGHT * (vectors @ photos.T).median(1).values
-    return TaughtNames(names, vectors, parents, hubness - hubness.mean(), model.vocabulary)
+    return TaughtNames(names, vectors, parents, torch.zeros(len(names)), model.vocabulary)
+
+
+def name_hubness(vectors: torch.Tensor, photos: torch.Tensor) -> torch.Tensor:
+    """Return what to take off each name's cosines, from names (names, width) and photos (photos, width)."""
+    hubness = HUB_WEIGHT * (vectors @ photos.T).median(1).values
+    return hubness - hubness.mean()

@@ -2,32 +2,32 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from nes_hf.data.captions import Source, read_captions
-from nes_hf.data.destinations import check_new_file, check_new_folder
+from nes_hf.data.destinations import check_new_file, check_new_folder, check_writable
 from nes_hf.data.folders import some
-from nes_hf.data.name_lists import name_key, read_names
+from nes_hf.data.name_lists import read_names
 from nes_hf.data.pages import check_page_path
 from nes_hf.hub.cards import write_card
-from nes_hf.hub.loading import STARTER, load_model
+from nes_hf.hub.loading import STARTER, load_model, locate
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.ownership import written_files
 from nes_hf.modeling.storage import digest, name_beside
+from nes_hf.modeling.switching import locked
 from nes_hf.modeling.taught_names import Name
 from nes_hf.preparation.hubness import embed_sample, sample_photos
+from nes_hf.teaching.adding import add_lessons
 from nes_hf.teaching.checks import Findings, check_names
 from nes_hf.teaching.finding import common_words, find_names
 from nes_hf.teaching.matches_page import TITLE, write_matches_page
-from nes_hf.teaching.names import prepare_names
-from nes_hf.teaching.sentences import prepare_sentences
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ class Taught:
     page: Path | None = None
 
 
-def source_digest(name: str | Path) -> str:
-    """Return a digest of a file's place, or of a dataset's id."""
-    return digest(str(Path(name).resolve() if Path(name).exists() else name))
+def source_digest(name: str | Path, *part: str | None) -> str:
+    """Return a digest of a file's place or a dataset's id, and of any column or split that was chosen in it."""
+    return digest(str(Path(name).resolve() if Path(name).exists() else name), *filter(None, part))
 
 
 def tally_sentences(texts: Iterable[str], source: str) -> dict[str, int]:
@@ -62,57 +62,16 @@ def tally_sentences(texts: Iterable[str], source: str) -> dict[str, int]:
     return dict(counts)
 
 
-def sentence_lesson(model: NesModel, source: str, counts: dict[str, int]) -> Lesson:
-    """Return a lesson of sentences, with the names that are found in them."""
+def names_in(model: NesModel, counts: dict[str, int]) -> list[Name]:
+    """Return the names that are found in sentences."""
     found = find_names(counts, model.nouns, common_words(entry.caption for entry in model.datastore.entries(20_000)))
     logger.info("Found %d names in the sentences%s", len(found), f": {some(found)}" if found else ".")
-    return Lesson(source_digest(source), list(map(Name, found)), counts)
+    return list(map(Name, found))
 
 
-def _content(lesson: Lesson) -> Collection[str]:
-    return lesson.sentences or {name_key(name.name) for name in lesson.names}
-
-
-def _is_edit_of(new: Lesson, old: Lesson) -> bool:
-    """Whether it is of the same kind, and from the same file or with half of their lines in common."""
-    ours, theirs = _content(new), _content(old)
-    overlaps = 2 * sum(line in theirs for line in ours) >= max(len(ours), len(theirs))
-    return bool(new.sentences) == bool(old.sentences) and (new.source == old.source or overlaps)
-
-
-def _merged(earlier: Sequence[Lesson], new: Sequence[Lesson]) -> list[Lesson]:
-    kept = []
-    for old in earlier:
-        replaced = any(_is_edit_of(lesson, old) for lesson in new)
-        fate = "are replaced by their edited version" if replaced else "are kept"
-        logger.info("%d %s taught earlier %s.", len(_content(old)), "sentences" if old.sentences else "names", fate)
-        kept += [] if replaced else [old]
-    return sorted([*kept, *new], key=lambda lesson: not lesson.sentences)  # so that listed names overrule found ones
-
-
-def add_lessons(
-    model: NesModel, new: Sequence[Lesson], photos: torch.Tensor | None = None, domain_only: bool | None = None
-) -> Lessons:
-    """Return a model's lessons with these added, leaving the model as it is. `photos` are unlabelled features."""
-    earlier = model.parts.lessons or Lessons([])
-    lessons = Lessons(
-        _merged(earlier.given, new), domain_only=earlier.domain_only if domain_only is None else domain_only
-    )
-    lists, counts = [lesson.names for lesson in lessons.given], count_sentences(lessons.given)
-    same_sentences = earlier.sentences and list(earlier.sentences.counts.items()) == list(counts.items())
-    lessons.trained_decoder = earlier.trained_decoder
-    if photos is None and lists == [lesson.names for lesson in earlier.given]:
-        lessons.names = earlier.names
-    elif any(lists):
-        lessons.names = prepare_names(model, lists, photos)
-    if photos is None and same_sentences:
-        lessons.sentences = earlier.sentences
-    elif counts:
-        lessons.sentences = prepare_sentences(model.encoder, counts, photos)
-    for before, now in ((earlier.names, lessons.names), (earlier.sentences, lessons.sentences)):
-        if before and now and before.hubness.any() and not now.hubness.any():
-            logger.warning("The correction from unlabelled photos was for the earlier lessons. Pass --photos again.")
-    return lessons
+def sentence_lesson(model: NesModel, source: str, counts: dict[str, int]) -> Lesson:
+    """Return a lesson of sentences, with the names that are found in them."""
+    return Lesson(source_digest(source), names_in(model, counts), counts)
 
 
 def review(model: NesModel) -> Taught:
@@ -124,11 +83,46 @@ def review(model: NesModel) -> Taught:
     return Taught(lessons.names.names if lessons.names else [], len(count_sentences(lessons.given)), findings)
 
 
+def _is_same_model(first: NesModel, second: NesModel) -> bool:
+    """Whether they differ in no more than their lessons and settings."""
+    ours, theirs = first.state_dict(), second.state_dict()
+    return (
+        first.parts.encoder_record == second.parts.encoder_record
+        and first.datastore.lines == second.datastore.lines
+        and ours.keys() == theirs.keys()
+        and all(torch.equal(ours[name], theirs[name]) for name in ours)
+    )
+
+
+def _resume(folder: Path, base: str | Path | None, **loading: Any) -> tuple[NesModel, list[Lesson]]:
+    """The model that was taught into a folder, and those lessons of `base` that it lacks."""
+    model = load_model(folder, trainable=True, **loading)
+    if base is None or Path(locate(base)).resolve() == folder.resolve():
+        return model, []
+    if not _is_same_model(model, other := load_model(base, trainable=True, **loading)):
+        raise NesError(
+            f"{folder} was taught from another model than {base}. Leave out --model to add to its lessons, name "
+            "another --output, or pass --overwrite to discard them."
+        )
+    known = {lesson.source for lesson in (model.parts.lessons or Lessons([])).given}
+    return model, [lesson for lesson in (other.parts.lessons or Lessons([])).given if lesson.source not in known]
+
+
+def _claim_source(model: NesModel, name: str | Path, split: str | None, column: str | None) -> str:
+    """Each column of a file is a lesson of its own. The first that is chosen corrects a reading without one."""
+    unchosen, chosen = source_digest(name, split), source_digest(name, split, column)
+    for lesson in (model.parts.lessons or Lessons([])).given:
+        if lesson.source == unchosen:
+            lesson.source = chosen
+    return chosen
+
+
 def teach(
     output: str | Path,
-    model: str | Path = STARTER,
+    model: str | Path | None = None,
     *,
     terms: str | Path | None = None,
+    column: str | None = None,
     captions: Source | str | Path | None = None,
     photos: str | Path | None = None,
     domain_only: bool | None = None,
@@ -136,25 +130,36 @@ def teach(
     overwrite: bool = False,
     **loading: Any,
 ) -> Taught:
-    """Save a checkpoint that also knows the names in `terms` and the sentences in `captions`."""
+    """Save a checkpoint that also knows the names in `terms` and the sentences in `captions`, or add them to one."""
     folder, source = Path(output), Source.of(captions) if captions else None
-    was_taught = f"{FOLDER}/{RECORD}" in written_files(folder) and not (folder / "trainer_state.json").exists()
-    check_new_folder(folder, "model.safetensors", overwrite or was_taught, [terms, source and source.name])
-    new = [Lesson(source_digest(terms), read_names(terms, encoding))] if terms else []
-    counts = tally_sentences((caption.text for caption in read_captions(source)), source.name) if source else {}
-    paths, page = sample_photos(photos) if photos else [], name_beside(folder.resolve(), "{}-matches.html")
-    if paths:
-        check_new_file(page, overwrite=True)
-        check_page_path(page, TITLE)
-    loaded = load_model(model, trainable=True, **loading)
-    if not (new or counts or loaded.parts.lessons):
-        raise NesError("Give names with --terms, sentences with --captions, or both.")
-    new += [sentence_lesson(loaded, source.name, counts)] if source else []
-    paths, features = embed_sample(loaded.encoder, paths) if paths else ([], None)
-    lessons = loaded.parts.lessons = add_lessons(loaded, new, features, domain_only)
-    taught = review(loaded)
-    write_card(loaded)
-    loaded.save_pretrained(folder)
+    if source and column and not terms:
+        source = replace(source, column=column)
+    check_writable(folder)
+    with locked(folder, "teach", wait=False):  # from reading the earlier lessons to saving them with the new
+        was_taught = f"{FOLDER}/{RECORD}" in written_files(folder) and not (folder / "trainer_state.json").exists()
+        check_new_folder(folder, "model.safetensors", overwrite or was_taught, [terms, source and source.name])
+        listed = read_names(terms, encoding, column) if terms else []
+        counts = tally_sentences((caption.text for caption in read_captions(source)), source.name) if source else {}
+        paths, page = sample_photos(photos) if photos else [], name_beside(folder.resolve(), "{}-matches.html")
+        if paths:
+            check_new_file(page, overwrite=True)
+            check_page_path(page, TITLE)
+        if was_taught and not overwrite:
+            loaded, new = _resume(folder, model, **loading)
+        else:
+            loaded, new = load_model(model or STARTER, trainable=True, **loading), []
+        if not (listed or counts or loaded.parts.lessons):
+            raise NesError("Give names with --terms, sentences with --captions, or both.")
+        if terms:
+            new.append(Lesson(_claim_source(loaded, terms, None, column), listed))
+        if source:
+            names = [] if terms else names_in(loaded, counts)
+            new.append(Lesson(_claim_source(loaded, source.name, source.split, source.column), names, counts))
+        paths, features = embed_sample(loaded.encoder, paths) if paths else ([], None)
+        lessons = loaded.parts.lessons = add_lessons(loaded, new, features, domain_only)
+        taught = review(loaded)
+        write_card(loaded)
+        loaded.save_pretrained(folder)
     if lessons.names and features is not None:
         write_matches_page(page, lessons.names, taught.findings, paths, features, loaded.calibration.temperature)
         taught.page = page

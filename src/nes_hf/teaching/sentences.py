@@ -10,7 +10,6 @@ from nes_hf.modeling.quick_text import QuickTextTower, SentenceEncoder
 from nes_hf.modeling.taught_sentences import TaughtSentences
 from nes_hf.preparation.embedding import embed_captions, embed_quickly
 from nes_hf.preparation.fitting import SENTENCE_ENCODER, fit_ridge, sample_captions
-from nes_hf.preparation.hubness import hubness
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +30,6 @@ def _embed(encoder: Encoder, texts: Sequence[str]) -> torch.Tensor:
     return embed_quickly(encoder, QuickTextTower(reader, weights.half(), cosine), texts)
 
 
-def prepare_sentences(encoder: Encoder, counts: dict[str, int], photos: torch.Tensor | None = None) -> TaughtSentences:
-    """Embed sentences, given with their counts. `photos` are unlabelled photos' features."""
-    vectors = _embed(encoder, list(counts)).float()
-    return TaughtSentences(
-        counts, vectors, torch.zeros(len(counts)) if photos is None else hubness(vectors.split(8192), photos)
-    )
+def prepare_sentences(encoder: Encoder, counts: dict[str, int]) -> TaughtSentences:
+    """Embed sentences, given with their counts."""
+    return TaughtSentences(counts, _embed(encoder, list(counts)).float(), torch.zeros(len(counts)))

@@ -1,0 +1,99 @@
+"""Adding lessons to those that a model has, so that it loses none but an edited file's older version."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+
+from nes_hf.data.folders import some
+from nes_hf.data.name_lists import name_key
+from nes_hf.modeling.lessons import Lesson, Lessons, count_sentences
+from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.taught_names import Name
+from nes_hf.preparation.hubness import hubness
+from nes_hf.teaching.names import name_hubness, prepare_names
+from nes_hf.teaching.sentences import prepare_sentences
+
+logger = logging.getLogger(__name__)
+
+
+def _keys(names: Sequence[Name]) -> list[str]:
+    return [name_key(name.name) for name in names]
+
+
+def _content(lesson: Lesson) -> dict[str, object]:
+    return dict.fromkeys(lesson.sentences or _keys(lesson.names))
+
+
+def _is_version_of(new: Lesson, old: Lesson) -> bool:
+    """Whether it is of the same kind and from the same file, or is the same lesson from a file that has moved."""
+    is_copy = new.sentences == old.sentences and (bool(new.sentences) or new.names == old.names)
+    return is_copy or (new.source == old.source and bool(new.sentences) == bool(old.sentences))
+
+
+def _merged(earlier: Sequence[Lesson], new: Sequence[Lesson]) -> list[Lesson]:
+    kept = []
+    for old in earlier:
+        lines, what = _content(old), "sentences" if old.sentences else "names"
+        if versions := [_content(lesson) for lesson in new if _is_version_of(lesson, old)]:
+            gone = [line for line in lines if line not in versions[0]]
+            without = f", which lacks {len(gone)} of them: {some(gone)}" if gone else "."
+            logger.info("%d %s taught earlier are replaced by their file's new version%s", len(lines), what, without)
+        else:
+            logger.info("%d %s taught earlier are kept.", len(lines), what)
+            kept.append(old)
+    return sorted([*kept, *new], key=lambda lesson: not lesson.sentences)  # so that listed names overrule found ones
+
+
+def _hubness(
+    keys: Sequence[str],
+    earlier: Mapping[str, float],
+    measured: Collection[str],
+    measure: Callable[[list[int]], torch.Tensor],
+) -> torch.Tensor:
+    """Rows that are not `measured` keep their earlier correction. Those with none get the mean, which favours none."""
+    known = {key: earlier[key] for key in keys if earlier.get(key)}
+    if rows := [row for row, key in enumerate(keys) if key in measured]:
+        known |= zip((keys[row] for row in rows), measure(rows).tolist(), strict=True)
+    usual = sum(known.values()) / max(1, len(known))
+    return torch.tensor([known.get(key, usual) for key in keys])
+
+
+def add_lessons(
+    model: NesModel, new: Sequence[Lesson], photos: torch.Tensor | None = None, domain_only: bool | None = None
+) -> Lessons:
+    """Return a model's lessons with these added, leaving the model as it is.
+
+    `photos` are the features of unlabelled photos. They correct the new lessons or, if there are none, all.
+    """
+    earlier = model.parts.lessons or Lessons([])
+    given = _merged(earlier.given, new)
+    lessons = Lessons(given, domain_only=earlier.domain_only if domain_only is None else domain_only)
+    lessons.trained_decoder = earlier.trained_decoder
+    pictured, features = ([], torch.empty(0)) if photos is None else (new or given, photos)
+
+    if lists := [lesson.names for lesson in given if lesson.names]:
+        old = earlier.names
+        is_same = lists == [lesson.names for lesson in earlier.given if lesson.names]
+        names = old if old and is_same else prepare_names(model, lists)
+        correction = _hubness(
+            _keys(names.names),
+            dict(zip(_keys(old.names), old.hubness.tolist(), strict=True)) if old else {},
+            {key for lesson in pictured for key in _keys(lesson.names)},
+            lambda rows: name_hubness(names.vectors[rows], features),
+        )
+        lessons.names = replace(names, hubness=correction)
+
+    if counts := count_sentences(given):
+        before = earlier.sentences
+        is_same = bool(before and list(before.counts.items()) == list(counts.items()))
+        sentences = before if before and is_same else prepare_sentences(model.encoder, counts)
+        correction = _hubness(
+            sentences.texts,
+            dict(zip(before.texts, before.hubness.tolist(), strict=True)) if before else {},
+            count_sentences(pictured),
+            lambda rows: hubness(sentences.vectors[rows].split(8192), features),
+        )
+        lessons.sentences = replace(sentences, hubness=correction)
+    return lessons
