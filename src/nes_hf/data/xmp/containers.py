@@ -4,23 +4,25 @@ import io
 import re
 import struct
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from PIL import AvifImagePlugin, JpegImagePlugin
+from PIL import JpegImagePlugin
 
-from nes_hf.data.xmp.legacy import EXIF_TAGS, GPS, PNG_TEXT
+from nes_hf.data.xmp.legacy import EXIF_TAGS, GPS
 from nes_hf.data.xmp.packet import MAX_BYTES
 from nes_hf.modeling.errors import loading, require
 
 _XMP, _IPTC, _PHOTOSHOP, _EXIF_IFD, _GPS_IFD, _PANASONIC_JPEG = 700, 33723, 34377, 34665, 34853, 46
 _TIFF_TYPES = {3: "H", 4: "I", 5: "II", 8: "h", 9: "i", 10: "ii", 11: "f", 12: "d", 13: "I", 16: "Q", 18: "Q"}
+_XMP_LABEL, _PHOTOSHOP_LABEL = b"http://ns.adobe.com/xap/1.0/\0", b"Photoshop 3.0\0"
 _EXTENDED_XMP = b"http://ns.adobe.com/xmp/extension/\0"
 _XMP_BOX = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")
 _CANON_BOX = bytes.fromhex("85c0b687820f11e08111f4ce462b6a48")
-_TOO_LARGE = f"a block of it is past the limit of {MAX_BYTES >> 20} MB."
+_TOO_LARGE = f"it is past the limit of {MAX_BYTES >> 20} MB."
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Blocks:
     exif: dict[int, Any] = field(default_factory=dict)
     iptc: bytes = b""
     iptc_digest: bytes = b""
-    png_text: dict[str, bytes] = field(default_factory=dict)
+    png_text: dict[bytes, bytes] = field(default_factory=dict)
 
 
 def _read(file: BinaryIO, start: int, size: int) -> bytes:
@@ -71,13 +73,13 @@ def _tiff(file: BinaryIO, blocks: Blocks, group: int = 0) -> None:
     def directory(start: int, group: int) -> dict[int, Any]:
         tags, first = {}, struct.calcsize(order + counter)
         entries = _read(file, start + first, numbers(counter, _read(file, start, first))[0] * (4 + 2 * width))
-        for tag, kind, count, value in numbers(f"HH{pointer}{width}s", entries):
+        for tag, kind, count, value in {entry[0]: entry for entry in numbers(f"HH{pointer}{width}s", entries)}.values():
             is_block = tag + group in (_XMP, _IPTC, _PHOTOSHOP) or (tag == _PANASONIC_JPEG and b"U" in head[2:4])
             if is_block or tag + group in (*EXIF_TAGS, _EXIF_IFD, _GPS_IFD):
+                is_bytes = is_block or kind not in _TIFF_TYPES
                 size = count * struct.calcsize(order + _TIFF_TYPES.get(kind, "B"))
                 content = value[:size] if size <= width else _read(file, numbers(pointer, value)[0], size)
-                is_bytes = is_block or kind not in _TIFF_TYPES
-                tags[tag + group] = content if is_bytes else numbers(_TIFF_TYPES[kind], content)
+                tags[tag + group] = content if is_bytes else numbers(_TIFF_TYPES[kind], content[:24])
         return tags
 
     tags = directory(numbers(pointer, _read(file, width, width))[0], group)
@@ -92,8 +94,8 @@ def _tiff(file: BinaryIO, blocks: Blocks, group: int = 0) -> None:
         _jpeg(io.BytesIO(tags[_PANASONIC_JPEG]), blocks)
 
 
-def _exif(content: bytes | None, blocks: Blocks, group: int = 0) -> None:
-    if content := re.sub(b"^(Exif\0.)+", b"", content or b""):
+def _exif(content: bytes, blocks: Blocks, group: int = 0) -> None:
+    if content := re.sub(b"^(Exif\0.)+", b"", content):
         _tiff(io.BytesIO(content), blocks, group)
 
 
@@ -104,54 +106,51 @@ def _jpeg(file: BinaryIO, blocks: Blocks) -> None:
     def after(label: bytes) -> list[bytes]:
         return [content[len(label) :] for content in segments if content.startswith(label)]
 
-    blocks.xmp += after(b"http://ns.adobe.com/xap/1.0/\0")
+    blocks.xmp += after(_XMP_LABEL)
     # Each part of extended XMP starts with its packet's id, the whole length and its own offset.
     parts, standard = sorted(after(_EXTENDED_XMP)), b"".join(blocks.xmp)
     for packet_id in dict.fromkeys(part[:32] for part in parts if part[:32] in standard):
         blocks.xmp.append(b"".join(part[40:] for part in parts if part.startswith(packet_id)))
-    _photoshop(b"".join(after(b"Photoshop 3.0\0")), blocks)
+    _photoshop(b"".join(after(_PHOTOSHOP_LABEL)), blocks)
     _exif(b"".join(after(b"Exif\0\0")), blocks)
 
 
-def _inflate(content: bytes) -> bytes:
-    if len(content := zlib.decompressobj().decompress(content, MAX_BYTES + 1)) > MAX_BYTES:
-        raise ValueError(_TOO_LARGE)
-    return content
+def _png_text(kind: bytes, content: bytes) -> bytes:
+    is_packed = kind == b"zTXt" or (kind == b"iTXt" and content[0])
+    text = content[2:].split(b"\0", 2)[2] if kind == b"iTXt" else content[1:] if is_packed else content
+    return zlib.decompressobj().decompress(text, MAX_BYTES + 1) if is_packed else text
 
 
-def _png_text(kind: bytes, content: bytes, blocks: Blocks) -> None:
-    key, _, text = content.partition(b"\0")
-    name = key.decode("latin-1").removeprefix("Raw profile type ")
-    if name not in ("XML:com.adobe.xmp", "xmp", "exif", "APP1", "iptc", "8bim", *PNG_TEXT):
-        return
-    is_packed = kind == b"zTXt" or (kind == b"iTXt" and text[0])
-    text = text[2:].split(b"\0", 2)[2] if kind == b"iTXt" else text[1:] if is_packed else text
-    text = _inflate(text) if is_packed else text
-    if key.startswith(b"Raw"):  # ImageMagick's form: a name, a length and hexadecimal digits
-        text = bytes.fromhex(b"".join(text.split()[2:]).decode())
-    if name in PNG_TEXT:
-        blocks.png_text[name] = text
-    elif name in ("exif", "APP1") and not text.startswith(b"http"):
-        _exif(text, blocks)
-    elif name in ("iptc", "8bim") and text.startswith(b"\x1c"):
-        blocks.iptc = text
-    elif name in ("iptc", "8bim"):
-        _photoshop(text.removeprefix(b"Photoshop 3.0\0"), blocks)
+def _raw_profile(text: bytes, blocks: Blocks) -> None:
+    """ImageMagick's way to keep a block in a PNG: lines with a name, a length and hexadecimal digits."""
+    content = bytes.fromhex(text.split(b"\n", 3)[3].decode())
+    if content.startswith((b"Exif", b"II", b"MM")):
+        _exif(content, blocks)
+    elif content.startswith(b"\x1c"):
+        blocks.iptc = content
+    elif content.startswith((b"8BIM", _PHOTOSHOP_LABEL)):
+        _photoshop(content.removeprefix(_PHOTOSHOP_LABEL), blocks)
     else:
-        blocks.xmp.append(text.removeprefix(b"http://ns.adobe.com/xap/1.0/\0"))
+        blocks.xmp.append(content.removeprefix(_XMP_LABEL))
 
 
 def _png(file: BinaryIO, blocks: Blocks) -> None:
     """Pillow would decode the pixels to reach the chunks that follow them."""
-    at, end, kind = 8, file.seek(0, io.SEEK_END), b""
+    at, end, kind, room = 8, file.seek(0, io.SEEK_END), b"", MAX_BYTES
     while kind != b"IEND" and at + 8 <= end:
         size, kind = struct.unpack(">I4s", _read(file, at, 8))
         if kind in (b"eXIf", b"exIf"):
             _exif(_read(file, at + 8, size), blocks)
         elif kind in (b"tEXt", b"zTXt", b"iTXt"):
-            _png_text(kind, _read(file, at + 8, size), blocks)
-            if sum(map(len, blocks.xmp)) > MAX_BYTES:
+            key, _, content = _read(file, at + 8, size).partition(b"\0")
+            if (room := room - len(text := _png_text(kind, content))) < 0:
                 raise ValueError(_TOO_LARGE)
+            if key == b"XML:com.adobe.xmp":
+                blocks.xmp.append(text)
+            elif re.fullmatch(b"Raw profile type (xmp|exif|APP1|iptc|8bim)", key):
+                _raw_profile(text, blocks)
+            else:
+                blocks.png_text[key] = text
         at += 12 + size
 
 
@@ -182,7 +181,22 @@ def _boxes(file: BinaryIO, at: int, end: int) -> Iterator[tuple[bytes, int, int]
         at = max(start, at + size) if size else end
         if kind in (b"moov", _CANON_BOX):
             yield from _boxes(file, start, at)
+        elif kind == b"meta":
+            yield from _boxes(file, start + 4, at)
+        elif kind == b"iinf":
+            yield from _boxes(file, start + (8 if any(_read(file, start, 1)) else 6), at)
         yield kind, start, at
+
+
+def _box_content(kind: bytes, content: bytes, blocks: Blocks) -> None:
+    if kind in (b"xml ", _XMP_BOX):
+        blocks.xmp.append(content)
+    elif kind == b"iptc":
+        blocks.iptc = content
+    elif kind == b"Exif":
+        _exif(content[4 + int.from_bytes(content[:4]) :], blocks)
+    else:  # Canon keeps each directory of Exif in a box of its own
+        _exif(content, blocks, GPS if kind == b"CMT4" else 0)
 
 
 def _cr3_or_jpeg_xl(file: BinaryIO, blocks: Blocks) -> None:
@@ -193,23 +207,46 @@ def _cr3_or_jpeg_xl(file: BinaryIO, blocks: Blocks) -> None:
             continue
         content = _read(file, start, end - start)
         if is_packed:
-            content = bytes(require("imagecodecs", "raw").brotli_decode(content, out=MAX_BYTES))
-        if kind in (b"xml ", _XMP_BOX):
-            blocks.xmp.append(content)
-        elif kind == b"Exif":
-            _exif(content[4 + int.from_bytes(content[:4]) :], blocks)
-        else:
-            _exif(content, blocks, GPS if kind == b"CMT4" else 0)
+            codecs = require("imagecodecs", "raw")
+            try:
+                content = bytes(codecs.brotli_decode(content, out=MAX_BYTES))
+            except codecs.BrotliError:
+                raise ValueError(f"it is damaged, or {_TOO_LARGE}") from None
+        _box_content(kind, content, blocks)
+
+
+def _item_places(iloc: bytes) -> Iterator[tuple[int, int, int, int]]:
+    """Each part of each item of a HEIF file: the item's id, 1 if it lies in the `idat` box, its start and its size."""
+    table, version = io.BytesIO(iloc[6:]), iloc[0]
+    (start_width, size_width), (base_width, index_width) = divmod(iloc[4], 16), divmod(iloc[5], 16)
+
+    def number(width: int) -> int:
+        return int.from_bytes(_read(table, table.tell(), width))
+
+    for _ in range(number(4 if version == 2 else 2)):
+        item, method, _, base = map(number, (4 if version == 2 else 2, 2 if version else 0, 2, base_width))
+        for _ in range(number(2) if size_width else 0):
+            _, start, size = map(number, (index_width if version else 0, start_width, size_width))
+            yield item, method, base + start, size
 
 
 def _heif(file: BinaryIO, blocks: Blocks) -> None:
-    brands = _read(file, 8, int.from_bytes(_read(file, 0, 4)) - 8)
-    file.seek(0)
-    is_avif = b"avif" in brands or b"avis" in brands
-    info = (AvifImagePlugin.AvifImageFile if is_avif else require("pillow_heif", "heic").open_heif)(file).info
-    blocks.xmp += [info["xmp"]] if info.get("xmp") else []
-    blocks.iptc = next((item["data"] for item in info.get("metadata", ()) if item["type"] == "iptc"), b"")
-    _exif(info.get("exif"), blocks)
+    """HEIC and AVIF. Pillow rewrites the Exif of a turned photo, and spoils its letters outside ASCII."""
+    boxes = list(_boxes(file, 0, file.seek(0, io.SEEK_END)))
+    starts, kinds, items = {kind: start for kind, start, _ in boxes}, {}, defaultdict[int, bytes](bytes)
+    for entry in (_read(file, start, end - start) for kind, start, end in boxes if kind == b"infe"):
+        width = 4 if entry[0] == 3 else 2
+        kind = b"xml " if b"application/rdf+xml" in entry else entry[6 + width : 10 + width]
+        if kind in (b"xml ", b"Exif", b"iptc"):
+            kinds[int.from_bytes(entry[4 : 4 + width])] = kind
+    for iloc in (_read(file, start, end - start) for kind, start, end in boxes if kind == b"iloc"):
+        for item, method, start, size in _item_places(iloc):
+            if item in kinds:
+                items[item] += _read(file, start + (starts[b"idat"] if method else 0), size)
+                if sum(map(len, items.values())) > MAX_BYTES:
+                    raise ValueError(_TOO_LARGE)
+    for item, content in items.items():
+        _box_content(kinds[item], content, blocks)
 
 
 def _raf(file: BinaryIO, blocks: Blocks) -> None:

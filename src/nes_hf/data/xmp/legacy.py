@@ -10,7 +10,7 @@ from nes_hf.data.xmp.packet import Packet, clean
 Values = dict[str, list[str]]
 
 GPS = 1 << 16  # added to the GPS directory's tags, whose numbers other directories use too
-PNG_TEXT = {"Title": "dc:title", "Author": "dc:creator", "Description": "dc:description", "Copyright": "dc:rights"}
+_PNG_KEYS = {b"Title": "dc:title", b"Author": "dc:creator", b"Description": "dc:description", b"Copyright": "dc:rights"}
 _DATASETS = {
     5: "dc:title",
     10: "photoshop:Urgency",
@@ -77,8 +77,8 @@ _SEQUENCES = ("dc:creator", "exif:ISOSpeedRatings")
 _BAGS = ("dc:subject", "photoshop:SupplementalCategories", "Iptc4xmpCore:SubjectCode")
 
 
-def decoded(content: bytes) -> str:
-    """Return a text of no stated encoding as the Metadata Working Group advises: as UTF-8 if it is valid as that."""
+def _decoded(content: bytes) -> str:
+    """These blocks seldom state their encoding. The Metadata Working Group takes valid UTF-8 for UTF-8."""
     try:
         return clean(content.decode())
     except UnicodeDecodeError as error:
@@ -99,6 +99,11 @@ def as_packet(values: Values) -> Packet:
     return packet
 
 
+def from_png(texts: Mapping[bytes, bytes]) -> Values:
+    """Return the properties that a PNG's own text chunks hold."""
+    return {name: [text] for key, name in _PNG_KEYS.items() if (text := _decoded(texts.get(key, b"")))}
+
+
 def from_iptc(block: bytes) -> Values:
     """Return the properties that an IPTC block holds."""
     datasets: dict[int, list[str]] = {}
@@ -108,7 +113,7 @@ def from_iptc(block: bytes) -> Values:
         at += 5
         if size >= 0x8000:  # the size of the size
             size, at = int.from_bytes(block[at : at + size - 0x8000]), at + size - 0x8000
-        if record == 2 and (text := decoded(block[at : at + size])):
+        if record == 2 and (text := _decoded(block[at : at + size])):
             datasets.setdefault(number, []).append(text)
         at += size
     if at > len(block) or block[at:].strip(b"\0 "):
@@ -137,7 +142,7 @@ def _date(moment: str, fraction: str = "", zone: str = "") -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, bytes):
-        return decoded(value.partition(b"\0")[0])
+        return _decoded(value.partition(b"\0")[0])
     if value and isinstance(value[0], tuple):
         return "{}/{}".format(*value[0]) if value[0][1] else ""
     return str(value[0]) if value else ""
@@ -168,7 +173,7 @@ def from_exif(tags: Mapping[int, Any]) -> Values:
     """Return the properties that Exif's tags hold."""
     texts = {name: _text(tags.get(tag)) for tag, name in _TAGS.items()}
     if isinstance(rights := tags.get(33432), bytes):  # the photographer's, a NUL, and the editor's
-        texts["dc:rights"] = "\n".join(filter(None, map(decoded, rights.split(b"\0")[:2])))
+        texts["dc:rights"] = "\n".join(filter(None, map(_decoded, rights.split(b"\0")[:2])))
     if isinstance(comment := tags.get(_USER_COMMENT), bytes):
         texts["exif:UserComment"] = _user_comment(comment)
     if not texts["xmp:Rating"] and (percent := _text(tags.get(_RATING_PERCENT))).isdigit():
@@ -177,6 +182,8 @@ def from_exif(tags: Mapping[int, Any]) -> Values:
         texts[name] = _date(*(_text(tags.get(tag)) for tag in parts))
     for name, tag in (("exif:GPSLatitude", GPS + 2), ("exif:GPSLongitude", GPS + 4)):
         texts[name] = _coordinate(tags.get(tag), _text(tags.get(tag - 1)))
+    if not re.search("[1-9]", texts["exif:GPSLatitude"] + texts["exif:GPSLongitude"]):  # the receiver had no fix
+        texts |= {name: "" for name in texts if name.startswith("exif:GPS")}
     if texts["exif:GPSAltitude"]:
         texts["exif:GPSAltitudeRef"] = "1" if tags.get(GPS + 5) in (b"\1", [1]) else "0"
     for tag, name in _WINDOWS_TAGS.items():

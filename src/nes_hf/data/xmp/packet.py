@@ -28,7 +28,7 @@ NAMESPACES = {
     "xmp": "http://ns.adobe.com/xap/1.0/",
     "xmpNote": "http://ns.adobe.com/xmp/note/",
 }
-MAX_BYTES, MAX_NODES, MAX_DEPTH = 32 << 20, 300_000, 64
+MAX_BYTES, MAX_MARKS, MAX_DEPTH = 32 << 20, 500_000, 64
 _PREFIXES = {uri: prefix for prefix, uri in NAMESPACES.items()}
 _SYNTAX = (None, RDF, "http://www.w3.org/2000/xmlns/", "http://www.w3.org/XML/1998/namespace")
 _EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="nes-hf">
@@ -50,13 +50,12 @@ def clean(text: str) -> str:
 
 def _parse(content: bytes) -> Any:
     """A first pass builds nothing, so that a file which would exhaust the memory is refused at once."""
-    depth = nodes = 0
+    depth = 0
 
-    def enter(_: str, attributes: Collection[str] = ()) -> None:
-        nonlocal depth, nodes
-        depth, nodes = depth + 1, nodes + 1 + len(attributes)
-        if depth > MAX_DEPTH or nodes > MAX_NODES:
-            raise ValueError(f"it is past the limit of {MAX_NODES:,} values or {MAX_DEPTH} levels.")
+    def enter(*_: object) -> None:
+        nonlocal depth
+        if (depth := depth + 1) > MAX_DEPTH:
+            raise ValueError(f"it is past the limit of {MAX_DEPTH} levels.")
 
     def leave(_: str) -> None:
         nonlocal depth
@@ -65,8 +64,8 @@ def _parse(content: bytes) -> Any:
     def refuse(*_: object) -> None:
         raise ValueError("it has a DOCTYPE, which XMP does not allow.")
 
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MB.")
+    if len(content) > MAX_BYTES or content.count(b"<") + content.count(b"=") > MAX_MARKS:
+        raise ValueError(f"it is past the limit of {MAX_BYTES >> 20} MB or {MAX_MARKS:,} tags and attributes.")
     encoding = json.detect_encoding(content)  # XMP may be in UTF-16 or UTF-32 too
     xml = content.strip(_PADDING.encode()) if encoding == "utf-8" else content.decode(encoding).strip(_PADDING)
     if not xml:

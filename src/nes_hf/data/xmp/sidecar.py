@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from nes_hf.data.xmp.embedded import embedded
+from nes_hf.data.xmp.embedded import carried_over, embedded
 from nes_hf.data.xmp.packet import RDF, Packet, clean
 from nes_hf.data.xmp.placeholders import is_placeholder
 from nes_hf.modeling.errors import NesError
@@ -30,8 +30,10 @@ def sidecar_path(photo: Path) -> Path:
 
 
 def _short_sidecar(photo: Path) -> Packet:
+    if photo.with_suffix("").is_file():  # a.cr2.xmp belongs to a.cr2, not to a.cr2.jpg
+        return Packet()
     paths = (photo.with_suffix(ending) for ending in (".xmp", ".XMP"))
-    return Packet(next((path for path in paths if path.exists()), b""))
+    return carried_over(Packet(path) for path in paths if path.exists())
 
 
 def _as_tag(tag: str) -> str:
@@ -53,8 +55,7 @@ class Sidecar:
     @classmethod
     def new(cls, photo: Path) -> "Sidecar":
         """Return a sidecar with all that the photo and its `photo.xmp` hold, or refuse if that cannot be read."""
-        sidecar, short = cls(photo, Packet()), _short_sidecar(photo)
-        sidecar.packet.copy(short, set(short.names()))
+        sidecar = cls(photo, _short_sidecar(photo))
         sidecar.fill_in(cls(photo, embedded(photo)))
         if sidecar.caption and not sidecar._own_text(DESCRIPTION):  # the only field that darktable reads
             sidecar.packet.set_text(DESCRIPTION, sidecar.caption)
@@ -125,10 +126,9 @@ class Sidecar:
                 known.add(tag.casefold())
                 new.append(tag)
         if new:
-            for name in (TAG_PATHS, DIGIKAM_TAGS) if self.packet.has(DIGIKAM_TAGS) else (TAG_PATHS,):
-                # A new list of paths would hide the flat tags, unless it repeats them.
+            for name in (TAG_PATHS, FLAT_TAGS, *filter(self.packet.has, [DIGIKAM_TAGS])):
+                # An application reads one list alone, so a new one must repeat the tags of the others.
                 self.packet.extend(name, new if self.packet.values(name) else present + new)
-            self.packet.extend(FLAT_TAGS, new)
         return new
 
     def remove_tags(self, tags: Iterable[str]) -> None:
