@@ -146,7 +146,9 @@ def test_a_bare_sidecar_is_known_and_filled_in_once(tmp_path):
     assert all(Sidecar.open(path.with_suffix("")).is_bare for path in folder.glob("*.xmp"))
     assert not Sidecar.open(folder / "dog.png").fill_in(Sidecar.new(folder / "dog.png"))
     sidecar, own = Sidecar.open(folder / "embedded.jpg"), Sidecar.new(folder / "embedded.jpg")
-    assert sidecar.fill_in(own) and not (sidecar := saved(sidecar)).is_bare and not sidecar.fill_in(own)
+    assert sidecar.fill_in(own)
+    sidecar = saved(sidecar)
+    assert not sidecar.is_bare and not sidecar.fill_in(own)
     assert (sidecar.caption, own.caption) == ("A dog on the grass.", "Rex on the lawn")
     assert sidecar.tags == sidecar.packet.values("lr:hierarchicalSubject") == ["dog", "grass", "Rex"]
     found = [sidecar.packet.values(name) for name in ("xmp:Rating", "photoshop:City", "dc:creator")]

@@ -8,7 +8,7 @@ import zlib
 import pytest
 from photo_readers import read_tags, shown_in_darktable, write_tags
 from PIL import Image, PngImagePlugin
-from test_xmp import alt, bag, xmp
+from test_xmp import FORMS, alt, bag, xmp
 
 from nes_hf.data.xmp import Sidecar, read_caption, sidecar_path
 from nes_hf.data.xmp.packet import MAX_BYTES
@@ -249,7 +249,11 @@ def test_darktable_shows_with_the_sidecar_what_it_showed_without(tmp_path):
         sidecar.set_caption(sidecar.caption or "Ours")
         sidecar.add_tags(["ours"])
         sidecar_path(shutil.copy(photo, folder / f"{photo.stem}_after.jpg")).write_bytes(sidecar.to_bytes())
+    sidecar_path(odd := picture(folder / "odd.jpg")).write_text(FORMS["default namespace"])
+    (sidecar := Sidecar.open(odd)).set_caption("Ours")
+    sidecar_path(odd).write_bytes(sidecar.to_bytes())
     shown = shown_in_darktable(folder, tmp_path / "darktable")
+    assert shown["odd"]["Description"] == "Ours"
 
     def keywords(tags):
         found = [tags.get(name, []) for name in ("Subject", "HierarchicalSubject")]

@@ -29,9 +29,10 @@ NAMESPACES = {
     "xmpNote": "http://ns.adobe.com/xmp/note/",
 }
 MAX_BYTES, MAX_MARKS, MAX_DEPTH = 32 << 20, 500_000, 64
+_META = "adobe:ns:meta/"
 _PREFIXES = {uri: prefix for prefix, uri in NAMESPACES.items()}
 _SYNTAX = (None, RDF, "http://www.w3.org/2000/xmlns/", "http://www.w3.org/XML/1998/namespace")
-_EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="nes-hf">
+_EMPTY = f"""<x:xmpmeta xmlns:x="{_META}" x:xmptk="nes-hf">
  <rdf:RDF xmlns:rdf="{RDF}">
   <rdf:Description rdf:about="">
   </rdf:Description>
@@ -141,6 +142,10 @@ class Packet:
         if not (roots := self.document.getElementsByTagNameNS(RDF, "RDF")):
             raise NesError(f"{name} is not XMP: it has no rdf:RDF.")
         self.rdf: Any = roots[0]
+        if self.rdf in self.document.childNodes:  # darktable needs the wrapper
+            wrapper = self.document.createElementNS(_META, "x:xmpmeta")
+            self.document.replaceChild(wrapper, self.rdf)
+            wrapper.appendChild(self.rdf)
         if not _children(self.rdf):
             self._append(self.rdf, "Description").setAttributeNS(RDF, "rdf:about", "")
         for element in self.document.getElementsByTagNameNS(RDF, "*"):  # readers look for this very prefix
@@ -262,7 +267,7 @@ class Packet:
 
     def sign(self) -> None:
         """Name nes-hf as the toolkit that wrote the packet."""
-        self.document.documentElement.setAttributeNS("adobe:ns:meta/", "x:xmptk", "nes-hf")
+        self.document.documentElement.setAttributeNS(_META, "x:xmptk", "nes-hf")
 
     def to_bytes(self) -> bytes:
         """Return the packet in UTF-8."""
