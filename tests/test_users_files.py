@@ -1,15 +1,18 @@
 """Files in the shapes that users' tools save: each gives the right value, or a message that names the cause."""
 
 import json
+from unicodedata import normalize
 
 import datasets
 import openpyxl
 import pytest
+from PIL import Image
 
 import nes_hf
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.instances import read_instances
 from nes_hf.data.pairs import read_pairs
+from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.training.arguments import merge_settings
 
 TEXTS = ["A goat climbs a grey rock.", "Two swans drift on a pond.", "A tram, wet with rain, stops."]
@@ -202,3 +205,79 @@ def test_numbers_in_quotation_marks_are_numbers(write):
     assert found == {"1": ((48, 40), [("dog", [8, 8, 32, 28])])}
     settings = merge_settings(write("r.yaml", 'max_steps: "10"\nlearning_rate: "2e-5"\nrun_name: "7"'), {})
     assert settings == {"max_steps": 10, "learning_rate": 2e-5, "run_name": "7"}
+
+
+def photo_folder(folder, files):
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        Image.new("RGB", (8, 8)).save(path.with_name(path.name.partition(".")[0] + ".jpg"))
+    return folder
+
+
+@pytest.mark.parametrize(("on_disk", "in_file"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_names_match_with_their_accents_joined_or_apart(write, tmp_path, on_disk, in_file):
+    stems = [normalize(on_disk, stem) for stem in ("café", "été/ねこだ")]
+    folder = photo_folder(tmp_path / "photos", {f"{stem}.jpg": "" for stem in stems})
+    table = write("a.csv", normalize(in_file, "file_name,légende\ncafé.jpg,A cup.\nねこだ.jpg,A crêpe.\n"))
+    source = Source(str(table), normalize(on_disk, "légende"))
+    assert [pair.path for pair in read_pairs(source, folder)] == [folder / f"{stem}.jpg" for stem in stems]
+    write(f"photos/{normalize(in_file, 'café.txt')}", "A cup.")
+    assert texts(folder) == ["A cup."]
+    instances = {
+        "categories": [{"id": 1, "name": normalize(on_disk, "éclair")}],
+        "annotations": [{"image_id": stems[0], "category_id": 1}],
+    }
+    objects = write("objects.txt", normalize(in_file, "éclair\ncrêpe\n"))
+    benchmark = Benchmark.load(source, write("instances.json", instances), objects)
+    assert [item.truth for item in benchmark.items] == [{"éclair"}, {"crêpe"}]
+    predictions = write("said.jsonl", [{"file_name": f"{stem}.jpg", "caption": "A cat."} for stem in stems])
+    assert list(benchmark.read_predictions(predictions)) == [0, 1]
+
+
+@pytest.mark.parametrize(("encoding", "skipped", "cause"), [("utf-8", "a", "not utf-8"), ("cp1252", "b", "UTF-8 text")])
+def test_a_sidecar_in_another_encoding_costs_only_itself(tmp_path, caplog, encoding, skipped, cause):
+    photo_folder(tmp_path, {"a.txt": "A café.".encode("cp1252"), "b.txt": "A café.", "c.txt": "A cat."})
+    failed = {}
+    read = read_captions(Source(str(tmp_path), encoding=encoding), fail=failed.__setitem__)
+    assert [caption.text for caption in read] == ["A café.", "A cat."] and not caplog.text
+    assert list(failed) == [f"{skipped}.jpg"] and f"{skipped}.txt is {cause}" in failed[f"{skipped}.jpg"]
+    assert texts(tmp_path, encoding=encoding) == ["A café.", "A cat."] and f"Skipped {skipped}.jpg" in caplog.text
+
+
+def test_a_utf8_table_is_not_read_as_cp1252(write):
+    with pytest.raises(nes_hf.NesError, match="is UTF-8 text, not cp1252"):
+        texts(write("a.csv", "caption\n" + "A goat.\n" * 99 + "A café.\n"), encoding="cp1252")
+
+
+def test_xmp_sidecars_hold_captions_unless_a_text_file_does(tmp_path, caplog):
+    xmp = (
+        '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        '<rdf:Description xmlns:dc="http://purl.org/dc/elements/1.1/"><dc:description><rdf:Alt>'
+        '<rdf:li xml:lang="x-default">{}</rdf:li></rdf:Alt></dc:description></rdf:Description></rdf:RDF></x:xmpmeta>'
+    ).format
+    files = {"a.jpg.xmp": xmp("A goat.\nIt climbs."), "b.xmp": xmp("A swan."), "c.jpg.xmp": xmp("Old.")}
+    photo_folder(tmp_path, files | {"c.txt": "A tram.", "d.jpg.xmp": "<broken"})
+    assert texts(tmp_path) == ["A goat. It climbs.", "A swan.", "A tram."] and "Skipped d.jpg" in caplog.text
+
+
+def test_a_folder_with_no_captions_says_so(tmp_path):
+    with pytest.raises(nes_hf.NesError, match=r"holds no captions.*beside it\.$"):
+        texts(photo_folder(tmp_path, {"a.jpg": ""}))
+    with pytest.raises(nes_hf.NesError, match=r"name that file: list\.csv"):
+        texts(photo_folder(tmp_path, {"list.csv": "file_name,caption\na.jpg,A goat.\n"}))
+
+
+def test_a_split_of_photo_folders_or_caption_tables_is_chosen_by_name(tmp_path):
+    folder = photo_folder(tmp_path / "splits", {"train/a.txt": "A goat.", "test/b.txt": "A tram."})
+    assert texts(folder, split="train") == ["A goat."] and texts(folder, split="test") == ["A tram."]
+    folder = photo_folder(tmp_path / "classes", {"bus/a.txt": "A bus.", "train/b.txt": "A train."})
+    assert texts(folder, split="train") == ["A bus.", "A train."]
+    for split in ("train", "test"):
+        datasets.Dataset.from_list([{"caption": split}]).to_parquet(tmp_path / "tables" / f"{split}_0.parquet")
+    assert texts(tmp_path / "tables", split="train") == ["train"]
+    lone = tmp_path / "tables/test_0.parquet"
+    assert texts(lone) == texts(lone, split="test") == ["test"]
+    for path, split in ((folder, "test"), (lone, "train"), (lone.parent, "val")):
+        with pytest.raises(nes_hf.NesError, match="no split"):
+            texts(path, split=split)

@@ -2,12 +2,13 @@
 
 import ast
 import logging
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,17 +26,19 @@ from nes_hf.data.headers import (
 )
 from nes_hf.data.hub_datasets import read_dataset
 from nes_hf.data.json_layouts import read_json_layout, read_json_lines
-from nes_hf.data.names import DistinctNames, image_key
+from nes_hf.data.names import DistinctNames, composed, image_key, spellings
 from nes_hf.data.photo_shards import ShardRow, find_shards, is_sharded
-from nes_hf.data.splits import select_split
+from nes_hf.data.splits import SPLIT_COLUMNS, select_files, select_split, split_in_name
 from nes_hf.data.tables import Record, read_delimited, read_workbook, sniff
 from nes_hf.data.text_files import decode, parse_json, read_lines, refuse_stand_in
-from nes_hf.modeling.errors import NesError, printable
+from nes_hf.data.xmp import read_caption, sidecar_path
+from nes_hf.modeling.errors import NesError, printable, without_login
 from nes_hf.modeling.terms import check_length
 
 logger = logging.getLogger(__name__)
 
 SIDECAR_ENDINGS = (".txt", ".caption")
+DATA_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".gz", ".zip")
 REJECTION_COLUMNS = ("is_precanned", "is_rejected")  # VizWiz's marks for a stock sentence and for spam
 _FLICKR_LINE = re.compile(r"(\S+)#\d+\t(.*)", re.DOTALL)
 _ENTITY_MARK = re.compile(r"\[/EN#\S+ ([^]]*)]")
@@ -79,6 +82,11 @@ class Source:
         return source if isinstance(source, Source) else cls(str(source))
 
     @property
+    def label(self) -> str:
+        """Its name with no login or query, for messages."""
+        return without_login(self.name)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """The keys that its caption column may have."""
         return (column_key(self.column),) if self.column else CAPTION_COLUMNS
@@ -107,50 +115,89 @@ def _text_records(path: Path, source: Source) -> Iterator[Record]:
             yield f"line {number}", {column: line}
 
 
-def _sidecar_records(folder: Path, source: Source, fail: Fail) -> Iterator[Record]:
-    """A caption a line, from the text file beside each photo. It yields nothing if no photo has one."""
-    bare, found = [], False
-    for photo in photos_under(folder):
-        name = photo.relative_to(folder).as_posix()
-        endings = (*SIDECAR_ENDINGS, *map(str.upper, SIDECAR_ENDINGS))
-        if sidecar := next(filter(Path.is_file, map(photo.with_suffix, endings)), None):
-            found = True
-            try:
-                lines = [line for line in read_lines(sidecar, source.encoding) if line.strip()]
-            except NesError as error:
-                fail(name, str(error))
-                continue
-            yield sidecar.name, {"file_name": name, source.column or "caption": lines or ""}
-        else:
+def _sidecar_of(photo: Path) -> Path | None:
+    """The text file beside a photo, or else its XMP sidecar."""
+    endings = (*SIDECAR_ENDINGS, *map(str.upper, SIDECAR_ENDINGS))
+    texts = [photo.with_name(stem + ending) for stem in spellings(photo.stem) for ending in endings]
+    return next(filter(os.path.isfile, (*texts, sidecar_path(photo), *map(photo.with_suffix, (".xmp", ".XMP")))), None)
+
+
+def _sidecar_records(sidecars: dict[Path, Path | None], source: Source, fail: Fail) -> Iterator[Record]:
+    """A caption a line from a text file, or the one description of an XMP sidecar."""
+    bare = []
+    for photo, sidecar in sidecars.items():
+        name = photo.relative_to(source.name).as_posix()
+        if sidecar is None:
             bare.append(name)
-    if found and bare:
-        logger.warning("%s: %d photos have no caption file, and were left out: %s.", folder, len(bare), some(bare))
+            continue
+        try:
+            texts = [read_caption(photo)] if sidecar.suffix.lower() == ".xmp" else read_lines(sidecar, source.encoding)
+            captions = [check_length(text, str(sidecar)) for text in texts if text.strip()]
+        except NesError as error:
+            fail(name, str(error))
+        else:
+            yield sidecar.name, {"file_name": name, source.column or "caption": captions or ""}
+    if bare:
+        logger.warning(
+            "%s: %d photos have no caption file, and were left out: %s.", source.label, len(bare), some(bare)
+        )
+
+
+def _photos_in_split(sidecars: dict[Path, Path | None], source: Source) -> dict[Path, Path | None]:
+    """Subfolders may name splits. A photo's own name does not, nor does `train` beside `bus` and `boat`."""
+    tops = {photo: photo.relative_to(source.name).parent.as_posix().partition("/")[0] + "/" for photo in sidecars}
+    if {split_in_name(top) for top in tops.values()} <= {"train", None}:
+        tops = dict.fromkeys(tops, "./")
+    chosen = select_files(sorted(set(tops.values())), source.split, source.name, Path(source.name).name)
+    return {photo: sidecar for photo, sidecar in sidecars.items() if tops[photo] in chosen}
+
+
+def _refuse_bare_photos(folder: Path, count: int) -> None:
+    """`datasets` reads a folder as whatever most of its files are, and photos only have captions in `metadata.*`."""
+    files = [path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in DATA_ENDINGS]
+    if (
+        count
+        and count >= len(files)
+        and not any(file.stem == "metadata" or file.suffix == ".parquet" for file in files)
+    ):
+        advice = f" If a file holds them, name that file: {some(sorted(files))}." if files else ""
+        raise NesError(
+            f"{folder} holds no captions: it has no metadata.jsonl or metadata.csv, and none of its photos has a "
+            f".txt, .caption or .xmp file beside it.{advice}"
+        )
 
 
 def _folder_records(source: Source, split: str, fail: Fail) -> Iterator[Record]:
     """Also for a Hub dataset, which is a folder elsewhere."""
-    path, others = (
-        Path(source.name),
-        (*ID_COLUMNS, *FILE_COLUMNS, *map(column_key, REJECTION_COLUMNS), "domain", "split"),
-    )
-    if path.is_dir() and not any(path.glob("*.parquet")):
+    path = Path(source.name)
+    tables = [path] if path.is_file() else list(path.glob("*.parquet"))
+    if path.is_dir() and not tables:
         # `datasets` would take a photo named steam_train_1.png for a split of its own.
         if table := next(filter(Path.is_file, (path / "metadata.jsonl", path / "metadata.csv")), None):
             return _file_records(replace(source, name=str(table)), table.suffix, split)
-        sidecars = _sidecar_records(path, source, fail)
-        if first := next(sidecars, None):
-            return select_split(chain([first], sidecars), source.split, source.name, required=True)
+        sidecars = {photo: _sidecar_of(photo) for photo in photos_under(path)}
+        if any(sidecars.values()):
+            return _sidecar_records(_photos_in_split(sidecars, source), source, fail)
+        _refuse_bare_photos(path, len(sidecars))
+    others = (*ID_COLUMNS, *FILE_COLUMNS, *map(column_key, REJECTION_COLUMNS), "domain", *SPLIT_COLUMNS)
+    names = [table.name for table in tables]
+    is_named = any(split_in_name(name) or name.startswith(split) for name in names)
+    if source.split and is_named:
+        select_files(names, source.split, source.name)  # which refuses a split that the files' names lack
+    elif not source.split and len(set(map(split_in_name, names))) == 1:
+        split = "train"  # a lone split is read, whichever the command would choose among several
     records = read_dataset(source.name, split, source.columns, others)
-    return select_split(records, source.split, source.name, path.is_file()) if path.exists() else records
+    is_required = bool(tables) and not is_named
+    return select_split(records, source.split, source.name, is_required) if path.exists() else records
 
 
-def _member_columns(row: ShardRow, source: Source) -> dict[str, Any]:
+def _member_columns(members: dict[str, bytes], source: Source, photo: str) -> dict[str, Any]:
     """A tar's .txt member is its column `caption`, and its .json member holds the others."""
-    is_text_wanted = "caption" in source.columns or "txt" in source.columns
-    if is_text_wanted and (text := decode(row.text, source.encoding, f"The .txt member of {row.file_name}").strip()):
+    content = members.get(".txt", b"") if {"caption", "txt"} & set(source.columns) else b""
+    if text := decode(content, source.encoding, f"The .txt member of {photo}").strip():
         return {source.column or "caption": text}
-    where = f"The .json member of {row.file_name}"
-    columns = parse_json(decode(row.json, source.encoding, where), where) if row.json else row.columns
+    where = f"The .json member of {photo}"
+    columns = parse_json(decode(members.get(".json", b""), source.encoding, where) or "{}", where)
     if not isinstance(columns, dict):
         raise NesError(f"{where} is not a JSON object.")
     return columns
@@ -158,10 +205,15 @@ def _member_columns(row: ShardRow, source: Source) -> dict[str, Any]:
 
 def shard_captions(row: ShardRow, source: Source) -> tuple[str, ...]:
     """Return the captions that a shard holds for one of its photos, which may be none, or refuse unusable ones."""
-    columns = _member_columns(row, source)
-    if not _find_columns(tuple(columns), source.columns)[0]:
-        return ()
-    return tuple(caption.text for caption in captions_of(columns, source, row.file_name) if caption.text)
+
+    def captions_in(members: dict[str, bytes]) -> tuple[str, ...]:
+        columns = _member_columns(members, source, row.file_name) if members else row.columns
+        if not _find_columns(tuple(columns), source.columns)[0]:
+            return ()
+        return tuple(caption.text for caption in captions_of(columns, source, row.file_name) if caption.text)
+
+    # A plain `tar cf` packs files in no order, so a photo's caption need not lie next to it.
+    return captions_in(row.members) or captions_in(row.find_members())
 
 
 def _shard_records(source: Source, fail: Fail) -> Iterator[Record]:
@@ -250,16 +302,18 @@ def captions_of(
             "several columns could hold the captions" if texts else f"no column is named {source.column or 'caption'!r}"
         )
         columns = ", ".join(repr(name) for name in record if name)
-        raise NesError(f"{source.name}, {where}: {problem}. The columns are {columns}. Choose one with --column.")
+        raise NesError(f"{source.label}, {where}: {problem}. The columns are {columns}. Choose one with --column.")
     image_id, file_name = _first(record, ids), _first(record, files)
     if names and image_id is None and file_name is not None:
         image_id = names.clash(str(file_name))
     for text in _texts(record[texts[0]]):
         text = text.get("raw", text) if isinstance(text, dict) else text
         if not isinstance(text, str | None):
-            raise NesError(f"{source.name}, {where}: the caption is not text: {str(text)[:40]}.")
-        clean = " ".join(check_length(text or "", f"{source.name}, {where},").encode(errors="replace").decode().split())
-        yield Caption(clean, image_id, None if file_name is None else str(file_name), record.get("domain"))
+            raise NesError(f"{source.label}, {where}: the caption is not text: {str(text)[:40]}.")
+        clean = " ".join(
+            check_length(text or "", f"{source.label}, {where},").encode(errors="replace").decode().split()
+        )
+        yield Caption(composed(clean), image_id, None if file_name is None else str(file_name), record.get("domain"))
 
 
 def read_captions(
@@ -278,11 +332,11 @@ def read_captions(
             else:
                 empty += 1
     if not count:
-        raise NesError(f"{source.name} is empty: it holds no captions.")
+        raise NesError(f"{source.label} is empty: it holds no captions.")
     if empty:
-        logger.warning("%s: %d rows have no caption and were left out.", source.name, empty)
+        logger.warning("%s: %d rows have no caption and were left out.", source.label, empty)
     if rejected:
-        logger.warning("%s: %d rows are marked as precanned or rejected, and were left out.", source.name, rejected)
+        logger.warning("%s: %d rows are marked as precanned or rejected, and were left out.", source.label, rejected)
 
 
 def _dataset_rows(source: Source | str | Path) -> Iterator[dict[str, str | None]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import regex
 
-from nes_hf.data.names import PHOTO_ENDING
+from nes_hf.data.names import PHOTO_ENDING, composed
 from nes_hf.modeling.errors import NesError
 
 CAPTION_COLUMNS = ("caption", "captions", "text", "sentence", "sentences", "comment", "description", "generatedtext")
@@ -23,7 +23,7 @@ Row = tuple[int, list[str]]  # line number and cells
 
 def column_key(name: object) -> str:
     """Return the same key for `Image ID`, `image-id` and `image_id`."""
-    return regex.sub(r"[\W_]+", "", str(name)).casefold()
+    return regex.sub(r"[\W_]+", "", composed(str(name))).casefold()
 
 
 def filled(row: Row) -> int:

@@ -6,25 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from nes_hf.data.headers import column_key
-from nes_hf.data.splits import is_in_split, no_such_split
+from nes_hf.data.splits import select_files, split_in_name
 from nes_hf.data.tables import Record
 from nes_hf.data.text_files import refuse_stand_in
 from nes_hf.modeling.errors import loading
 
-_SHARD_NAME = re.compile(r"(\w+)-\d{5}-of-\d{5}.*|(train|val|valid|validation|dev|test)")
+_HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
 
 
 def _shards(path: Path, split: str) -> list[Path]:
-    """A folder's Parquet files; where their names tell several splits apart, those of one."""
-    shards = [path] if path.is_file() else sorted(path.glob("*.parquet"))
-    splits = {shard: found[1] or found[2] for shard in shards if (found := _SHARD_NAME.fullmatch(shard.stem))}
-    for shard in shards:
+    """A folder's Parquet files; where their names tell splits apart, those of one."""
+    shards = {shard.name: shard for shard in ([path] if path.is_file() else sorted(path.glob("*.parquet")))}
+    for shard in shards.values():
         refuse_stand_in(shard)
-    if len(set(splits.values())) < 2:
-        return shards
-    if chosen := [shard for shard, name in splits.items() if is_in_split(name, split)]:
-        return chosen
-    raise no_such_split(str(path), split, set(splits.values()))
+    splits = {found[1] if (found := _HUB_SHARD.match(name)) else split_in_name(name) for name in shards}
+    # A lone split is what the default means, and unmarked files may have a column of splits.
+    if len(splits) < 2 and (split == "train" or not any(map(split_in_name, shards))):
+        return list(shards.values())
+    return [shards[name] for name in select_files(list(shards), split, str(path))]
 
 
 def open_dataset(name: str, split: str) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nes_hf.data.names import NameIndex, image_key
+from nes_hf.data.names import NameIndex, composed, image_key
 from nes_hf.data.text_files import read_json_file
 from nes_hf.modeling.errors import loading
 
@@ -34,7 +34,7 @@ def read_instances(*paths: str | Path) -> dict[str, Annotated]:
     for path in paths:
         content = read_json_file(Path(path))
         with loading(f"{path} as COCO instances; it lacks or misstates"):
-            names = {row["id"]: row["name"] for row in content["categories"]}
+            names = {row["id"]: composed(str(row["name"])) for row in content["categories"]}
             for image in content.get("images", []):
                 size = (_number(image["width"]), _number(image["height"])) if "width" in image else None
                 annotated[image_key(image["id"])] = Annotated(size, [])

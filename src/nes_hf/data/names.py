@@ -1,6 +1,7 @@
 """Telling which ids and file names mean the same photo."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -19,8 +20,18 @@ class WholeName(str):
     """A file name that is its own key, because another photo has the short one: `1.png` beside `1.jpg`."""
 
 
+def composed(text: str) -> str:
+    """Return text with each accent joined to its letter. macOS saves names with the two apart."""
+    return unicodedata.normalize("NFC", text)
+
+
+def spellings(name: str) -> list[str]:
+    """Return a name as it is, and as it would be with its accents joined or apart."""
+    return list(dict.fromkeys((name, composed(name), unicodedata.normalize("NFD", name))))
+
+
 def _tidy_path(name: object) -> str:
-    path = PurePosixPath(str(name).strip().replace("\\", "/")).as_posix()
+    path = PurePosixPath(composed(str(name)).strip().replace("\\", "/")).as_posix()
     return PHOTO_ENDING.sub(lambda ending: ending[0].lower(), path)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nes_hf.data.captions import Caption, Source, read_captions
 from nes_hf.data.folders import photos_under, some
-from nes_hf.data.names import NameIndex
+from nes_hf.data.names import NameIndex, spellings
 from nes_hf.modeling.errors import NesError
 
 
@@ -35,8 +35,9 @@ class PhotoFolder:
 
     def find(self, caption: Caption) -> Path | None:
         """Return the caption's photo, or None if it is not there."""
-        if caption.file_name and os.path.isfile(path := self.folder / caption.file_name):
-            return path
+        for name in spellings(caption.file_name or ""):
+            if os.path.isfile(path := self.folder / name):
+                return path
         return self._index.find(caption.file_name or caption.image or "")
 
     def find_all(self, labels: Sequence[Caption], source: str) -> list[Path]:
