@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import transformers
+from PIL import Image, ImageOps
 from safetensors.torch import load_file, save
 from torch.nn.functional import pad
 from transformers.modeling_outputs import BaseModelOutputWithPooling
@@ -15,12 +16,12 @@ from transformers.utils import find_adapter_config_file
 
 from nes_hf.captioners.base import Captioner, Prepared
 from nes_hf.captioners.checked import Written
-from nes_hf.captioners.transformers_captioners import Generating, checker_options
+from nes_hf.captioners.families import family_of
+from nes_hf.captioners.transformers_captioners import Generating, checker_options, locate_on_hub
 from nes_hf.data.digests import content_digest
 from nes_hf.modeling.constraints import Constraints
 from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import loading, require
-from nes_hf.modeling.hub_names import split_revision
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.storage import digest, read_json
 from nes_hf.modeling.terms import check_length
@@ -77,14 +78,13 @@ class ImageTextToText(Generating[PromptedPhoto]):
         self.tokenizer.padding_side = "left"
         if getattr(self.processor.image_processor, "do_image_splitting", False):
             self.processor.image_processor.do_image_splitting = False  # a dozen tiles cost a dozen passes
+        self.family = family_of(self.model.config.model_type, self.processor.image_processor.model_input_names)
         self.is_chat = bool(getattr(self.processor, "chat_template", None))
         self.lead = " " * (self.is_chat and not self._text("")[-1].isspace())
-        ends = self.model.generation_config.eos_token_id
-        ends = ends if isinstance(ends, list) else [self.tokenizer.eos_token_id if ends is None else ends]
-        self.end_token = self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in ends else ends[0]
+        self.end_token = self._end_token()
         self._arguments = inspect.signature(self.model.forward).parameters
         self._tower_name = digest(content_digest(source) or [source, options.get("revision")], dtype)
-        self.redoes_whole_batch = not self._takes_features()
+        self.redoes_whole_batch = not (self.family.join_features and "mm_encoder_outputs" in self._arguments)
 
     @classmethod
     def load(cls, name: str | Path, held_out_heads: str | Path | None, peft_rank: int, **options: Any) -> Captioner:
@@ -93,7 +93,7 @@ class ImageTextToText(Generating[PromptedPhoto]):
         device, precision = choose_device(options.get("device", "auto")), options.get("precision", "auto")
         # A new adapter is kept in float32 by peft, so the frozen weights need not be.
         dtype = torch.float32 if options.get("trainable") and not peft_rank else choose_dtype(device, precision)
-        captioner = cls(*split_revision(str(name), {}), dtype, options.get("instruction"))
+        captioner = cls(*locate_on_hub(name, options), dtype, options.get("instruction"))
         captioner.checker_name, captioner.checker_options = checking
         if peft_rank and not captioner._adapter:
             captioner._add_adapter(peft_rank)
@@ -107,23 +107,28 @@ class ImageTextToText(Generating[PromptedPhoto]):
         settings = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers)
         self._adapter = [peft.get_peft_model(self.model, settings)]
 
-    def _takes_features(self) -> bool:
-        """Whether a photo's features can stand for all its inputs, as they cannot where the text needs its grid."""
-        names = set(self.processor.image_processor.model_input_names)
-        plain = names <= {"pixel_values", "pixel_attention_mask", "image_sizes", "num_crops"}
-        return plain and "mm_encoder_outputs" in self._arguments and not self.model.config.is_encoder_decoder
+    def _end_token(self) -> int:
+        """A reply ends as the user's turn does, which for Gemma 3 is not with the tokenizer's end of text."""
+        ends = self.model.generation_config.eos_token_id
+        ends = ends if isinstance(ends, list) else [self.tokenizer.eos_token_id if ends is None else ends]
+        asked = self.tokenizer.encode(self._text(""), add_special_tokens=False)
+        return next(token for token in (*reversed(asked), self.tokenizer.eos_token_id, *ends) if token in ends)
 
     def _instruction(self, length: str | None) -> str:
-        return self.instruction or (INSTRUCTIONS[length] if self.is_chat else "")
+        return self.instruction or self.family.tasks.get(length, INSTRUCTIONS[length] if self.is_chat else "")
 
     def _text(self, instruction: str) -> str:
         if not self.is_chat:
-            return instruction
+            return self.family.opening + instruction
         content = [{"type": "image"}, {"type": "text", "text": instruction}]
         return self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
 
+    def _image(self, photo: PhotoSource) -> Image.Image:
+        image, side = load_photo(photo, SIDE), self.family.longest_side
+        return ImageOps.contain(image, (side, side)) if side and max(image.size) > side else image
+
     def _process(self, photos: Sequence[PhotoSource], instruction: str) -> Inputs:
-        images, text = [load_photo(photo, SIDE) for photo in photos], self._text(instruction)
+        images, text = list(map(self._image, photos)), self._text(instruction)
         has_start = bool(self.tokenizer.bos_token and text.startswith(self.tokenizer.bos_token))
         inputs = self.processor(
             images=[[image] for image in images] if self.is_chat else images,
@@ -131,7 +136,13 @@ class ImageTextToText(Generating[PromptedPhoto]):
             padding=True,
             return_tensors="pt",
             **{"add_special_tokens": False} if has_start else {},
+            **self.family.processing,
         )
+        inputs.pop("labels", None)  # PaliGemma's processor adds them unasked
+        if self.model.config.is_encoder_decoder:
+            settings = self.model.generation_config
+            starts = [settings.decoder_start_token_id, settings.forced_bos_token_id]
+            inputs["decoder_input_ids"] = torch.tensor([[token for token in starts if token is not None]] * len(images))
         return dict(inputs.to(self.model.device, self.model.dtype))
 
     def _prompt(self, encoding: PromptedPhoto, instruction: str, inputs: Inputs | None = None) -> Inputs:
@@ -176,7 +187,7 @@ class ImageTextToText(Generating[PromptedPhoto]):
 
     def _inputs(self, encodings: Sequence[PromptedPhoto], instruction: str) -> dict[str, Any]:
         """A batch, padded on the left. Beams expand the features in place, so each call gets its own."""
-        if self.redoes_whole_batch:
+        if self.redoes_whole_batch or not (join := self.family.join_features):
             return self._process([encoding.photo for encoding in encodings], instruction)
         prompts = [self._prompt(encoding, instruction) for encoding in encodings]
         longest, blank = max(len(prompt["input_ids"]) for prompt in prompts), self.tokenizer.pad_token_id or 0
@@ -187,7 +198,7 @@ class ImageTextToText(Generating[PromptedPhoto]):
             for name in prompts[0]
         }
         features = [encoding.features.to(self.model.device) for encoding in encodings if encoding.features is not None]
-        return inputs | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=features)}}
+        return inputs | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=join(features))}}
 
     def write(
         self,
@@ -198,7 +209,8 @@ class ImageTextToText(Generating[PromptedPhoto]):
     ) -> list[list[Written]]:
         """Generate greedily, or with beams where several texts or a required word need them."""
         beams = max(generation.get("num_return_sequences", 1), 3 * any(rule.required for rule in constraints))
-        usual = {"max_new_tokens": NEW_TOKENS[length], "do_sample": False}
+        usual: dict[str, Any] = {"max_new_tokens": NEW_TOKENS[length], "do_sample": False}
+        usual |= {"forced_eos_token_id": None}  # or a caption that the limit cut would pass for a whole one
         usual |= {} if generation.get("do_sample") else {"num_beams": beams}
         inputs = self._inputs(encodings, self._instruction(length))
         return self.generate(inputs, len(encodings), constraints, usual | generation)
@@ -212,14 +224,12 @@ class ImageTextToText(Generating[PromptedPhoto]):
         """Return the logits of a reply's tokens alone."""
         inputs = self._inputs(encodings, self._instruction(None))
         if self.model.config.is_encoder_decoder:
-            start = torch.full_like(ids[:, :1], self.model.generation_config.decoder_start_token_id)
-            return self.model(**inputs, decoder_input_ids=torch.cat([start, ids[:, :-1]], 1)).logits
-        shape, reply = (
-            inputs["input_ids"].shape,
-            {"input_ids": ids[:, :-1], "attention_mask": torch.ones_like(ids[:, 1:])},
-        )
+            inputs["decoder_input_ids"] = torch.cat([inputs["decoder_input_ids"], ids[:, :-1]], 1)
+            return self.model(**inputs).logits[:, -ids.shape[1] :]
+        shape, ones = inputs["input_ids"].shape, torch.ones_like(ids[:, 1:])
+        reply = {"input_ids": ids[:, :-1], "attention_mask": ones, "token_type_ids": ones * self.family.reply_type}
         for name in [name for name, value in inputs.items() if torch.is_tensor(value) and value.shape == shape]:
-            inputs[name] = torch.cat([inputs[name], reply.get(name, torch.zeros_like(ids[:, 1:]))], 1)
+            inputs[name] = torch.cat([inputs[name], reply.get(name, torch.zeros_like(ones))], 1)
         last = {"logits_to_keep": ids.shape[1], "use_cache": False}
         return self.model(**inputs, **{name: last[name] for name in last if name in self._arguments}).logits[
             :, -ids.shape[1] :

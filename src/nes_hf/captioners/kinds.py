@@ -9,11 +9,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 from nes_hf.captioners.base import Captioner
 from nes_hf.captioners.image_text_to_text import ImageTextToText, adapter_base
 from nes_hf.captioners.nes import NesCaptioner
-from nes_hf.captioners.transformers_captioners import Blip, Blip2, EncoderDecoder, Git
-from nes_hf.hub.loading import STARTER, locate
+from nes_hf.captioners.transformers_captioners import Blip, Blip2, EncoderDecoder, Git, locate_on_hub
+from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.hub_names import split_revision
-from nes_hf.modeling.parts import HUB_OPTIONS
 
 CAPTIONERS: dict[str, type[Captioner]] = {
     "nes": NesCaptioner,
@@ -31,8 +29,7 @@ def load_captioner(
 
     `options` are those of `load_model` and, for transformers' captioners, `instruction` and `checker`.
     """
-    hub = {key: value for key, value in options.items() if key in (*HUB_OPTIONS, "revision", "subfolder")}
-    repository, hub = split_revision(locate(name), hub)
+    repository, hub = locate_on_hub(name, options)
     with loading(f"the model {name}"):
         kind = PreTrainedConfig.get_config_dict(repository, **hub)[0].get("model_type")
         is_adapter = kind is None and adapter_base(repository, hub)

@@ -10,11 +10,12 @@ import transformers
 
 from nes_hf.captioners.base import Captioner, Encoding
 from nes_hf.captioners.checked import AfterPrompt, CheckedCaptioner, Written
-from nes_hf.hub.loading import STARTER
+from nes_hf.hub.loading import STARTER, locate
 from nes_hf.modeling.constraints import Constrained, Constraints
 from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.errors import NesError, loading, require
 from nes_hf.modeling.hub_names import split_revision
+from nes_hf.modeling.parts import HUB_OPTIONS
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.settings import DetectorSettings
 from nes_hf.preparation.cache import photo_file
@@ -27,6 +28,12 @@ LENGTH_SETTINGS: dict[str | None, dict[str, Any]] = {
 
 def _first(token: int | list[int]) -> int:
     return token[0] if isinstance(token, list) else token
+
+
+def locate_on_hub(name: str | Path, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return a model's folder or repository, and those of the options that say how to fetch it."""
+    hub = {key: value for key, value in options.items() if key in (*HUB_OPTIONS, "revision", "subfolder")}
+    return split_revision(locate(name), hub)
 
 
 def checker_options(name: object, held_out_heads: object, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -114,7 +121,7 @@ class TransformersCaptioner(Generating[PhotoSource]):
         checking = checker_options(name, held_out_heads, options)
         if options.get("instruction"):
             raise NesError(f"{name} takes no instruction. --prompt gives it opening words.")
-        captioner = cls(*split_revision(str(name), {}), options.get("device", "auto"), peft_rank)
+        captioner = cls(*locate_on_hub(name, options), options.get("device", "auto"), peft_rank)
         captioner.checker_name, captioner.checker_options = checking
         return captioner
 
