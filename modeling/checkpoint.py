@@ -23,17 +23,20 @@ from .entities import Reading, Vocabulary
 from .errors import NesError, loading
 from .guidance import Guide, token_rarity
 from .hub_names import Hub, split_revision
+from .lessons import count_sentences
 from .migration import EmbedCorpus, embed_corpus
 from .ngrams import Rarity, count_ngrams
 from .objects import OBJECT_NAMES
 from .ownership import saving_into
 from .parts import HUB_OPTIONS, Parts, fetch_checkpoint, seal_draft
-from .privacy import upload_repository
 from .processing_nes import NesProcessor, tidy
 from .storage import read_json, write_json
 from .terms import TermList, words_of
+from .uploads import upload_repository
 
 logger = logging.getLogger(__name__)
+
+_PUSH_OPTIONS = ("push_to_hub", "repo_id", "token", "private", "revision", "create_pr", "commit_message")
 
 
 class NesPreTrainedModel(PreTrainedModel):
@@ -199,7 +202,7 @@ class NesPreTrainedModel(PreTrainedModel):
         # The output layer is the token embedding, and is tied to it again on loading.
         state = {name: value for name, value in state.items() if name not in borrowed and "lm_head" not in name}
         state = {name: value.half() if half else value for name, value in state.items()}
-        push = {name: kwargs.pop(name) for name in ("push_to_hub", "repo_id", "token", "private") if name in kwargs}
+        push = {name: kwargs.pop(name) for name in _PUSH_OPTIONS if name in kwargs}
         with saving_into(folder) as draft:
             super().save_pretrained(draft, state_dict=state, **kwargs)
             write_json(draft / "config.json", read_json(draft / "config.json") | self.parts.save(draft))
@@ -207,10 +210,19 @@ class NesPreTrainedModel(PreTrainedModel):
         if push.pop("push_to_hub", False):
             self.push_to_hub(push.pop("repo_id", folder.name), **push)
 
+    def _readable_contents(self) -> str:
+        """What a reader of the checkpoint gets, with the number of each kind of text."""
+        texts = [f"{len(self.datastore):,} datastore captions"]
+        if lessons := self.parts.lessons:
+            names = {name[0] for lesson in lessons.given for name in lesson.names}
+            texts += [f"{len(names):,} taught names", f"{len(count_sentences(lessons.given)):,} taught sentences"]
+        return f"the weights, the term list, the training settings and, in plain text, {', '.join(texts)}"
+
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **commit: Any
     ) -> CommitInfo:
-        """Upload the whole repository in one commit; transformers' own method misses nested folders."""
+        """Upload the whole checkpoint in one commit, to a private repository unless `private` is False."""
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
-            return upload_repository(Path(folder), repo_id, private, token, **commit)
+            contents = self._readable_contents()
+            return upload_repository(Path(folder), contents, repo_id, private is not False, token, **commit)

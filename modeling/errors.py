@@ -3,15 +3,18 @@
 import importlib
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=[-_]token[ =])\S+|(?<=://)[^/\s@]+(?=@)")
-_LINK = re.compile(r"(::(?=[\w+.-]+:(?://|:)))")
-_URL = re.compile(r"([\w+.:-]+://)(.*)", re.DOTALL)
-_QUERY = re.compile(r"(/[^?]*)\?[\w.~%-]+=.*", re.DOTALL)  # any other question mark may be a glob's
+_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}|(?<=[-_]token[ =])\S+")
+_ADDRESS = re.compile(r"(?<![\w+.-])[\w+.-]{2,}:/\S*[^\s.,:;'\")]")
+_WORD = re.compile(r"\w+")
+_LINK = re.compile(r"(::(?=[\w+.-]+:[/:]))")
+_URL = re.compile(r"([\w+.:-]{2,}?://?)(.*)", re.DOTALL)  # pathlib leaves one slash of the two
+_QUERY = re.compile(r"^([^/]*/[^?]*)\?[\w.~%-]+=.*", re.DOTALL)  # any other question mark may be a glob's
 # People paste passwords unescaped, so after `user:` the login runs to the last @ that a host and a path follow.
 _LOGIN = re.compile(r"^(?:[^/:\[]*:(?!\d+/|:).*@(?=[^/@]+/)|[^/]*@|[^/:\[]*:(?!\d+/|:).*@)", re.DOTALL)
 _LOCAL = ("file:", "zip:", "tar:")
@@ -31,9 +34,13 @@ def without_login(address: str) -> str:
     return "".join(map(public_part, _LINK.split(address)))
 
 
+def _without_logins(text: str) -> str:
+    return _ADDRESS.sub(lambda address: without_login(address[0]), text)
+
+
 def printable(text: object) -> str:
     """Return text as one line that is safe to show: control codes spelled out, tokens and passwords hidden."""
-    shown = _TOKEN.sub("***", str(text))
+    shown = _TOKEN.sub("***", _without_logins(str(text)))
     if len(token := os.environ.get("HF_TOKEN", "").strip()) > 4:
         shown = shown.replace(token, "***")
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), shown)
@@ -79,4 +86,10 @@ def loading(what: str) -> Iterator[None]:
     except NesError:
         raise
     except Exception as error:
-        raise NesError(f"Cannot load {what}: {reason_for(error)}") from error
+        # A library may quote an address whole, or a piece of the password that it took for a host or a port.
+        shown, story = _without_logins(without_login(what)), "".join(traceback.format_exception(error))
+        secrets = set(_WORD.findall(what.lower())) - set(_WORD.findall(shown.lower()))
+        reason = _without_logins(reason_for(error))
+        reason = _WORD.sub(lambda word: "***" if word[0].lower() in secrets else word[0], reason)
+        is_safe = shown == what and _without_logins(story) == story
+        raise NesError(f"Cannot load {shown}: {reason}") from (error if is_safe else None)

@@ -84,5 +84,5 @@ class NesPipeline(Pipeline):
         self.model.save_pretrained(save_directory, **kwargs)
 
     def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo:
-        """Upload the whole checkpoint as the model does, which refuses `private` for a public repository."""
+        """Upload the whole checkpoint as the model does, to a private repository unless `private` is False."""
         return self.model.push_to_hub(repo_id, **kwargs)

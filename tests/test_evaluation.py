@@ -136,7 +136,10 @@ def test_comparison_report_and_overlap(cli, files, tmp_path):
         "--training-captions",
         references,
     ]
-    status, table, messages = cli("evaluate", "--predictions", first, second, "--references", references, *outputs)
+    command = ["evaluate", "--predictions", first, second, "--references", references, *outputs]
+    status, table, messages = cli(*command)
+    assert (status, table) == (2, "") and "would be inflated" in messages and not (tmp_path / "report.html").exists()
+    status, table, messages = cli(*command, "--allow-overlap")
     page = (tmp_path / "report.html").read_text()
     assert status == 0 and "| second |" in table and "captions of 2 evaluation images" in messages
     assert "<script>" not in page and "<mark>cat</mark>" in page and page.index("photo-2") < page.index("photo-1")
@@ -194,7 +197,9 @@ def test_an_experiment_runs_every_baseline_sweeps_and_resumes(cli, world, flags,
             json.dumps({key: value for key, value in flags.items() if key != "prompt_template"}, default=str)
         ),
         "runs": runs,
-        "benchmarks": {"toy": {"references": "${world}/captions.json", "images": "${world}/images"}},
+        "benchmarks": {
+            "toy": {"references": "${world}/captions.json", "images": "${world}/images", "allow_overlap": True}
+        },
         "sweeps": {
             "sweep": {
                 "model": "@ifcap",

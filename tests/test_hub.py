@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 from huggingface_hub import ModelCard
 from stand_in_hub import TOKEN
@@ -57,8 +58,14 @@ from nes_hf.cli import main
 from transformers import pipeline
 
 work, token, flags = *sys.argv[1:3], json.loads(sys.argv[3])
-hub = {"push_to_hub": True, "hub_token": token, "hub_model_id": "me/trained", "hub_private_repo": True}
+hub = {"push_to_hub": True, "hub_token": token, "hub_model_id": "me/trained"}
 nes_hf.train(**flags | hub | {"output_dir": f"{work}/model", "save_steps": 2, "overwrite": True})
+run = flags | hub | {"output_dir": f"{work}/model", "save_steps": 2}
+nes_hf.train(**run | {"hub_model_id": "me/shared", "public": True})
+try:
+    nes_hf.train(**run | {"hub_model_id": "me/public", "output_dir": f"{work}/refused"})
+except ValueError as error:
+    assert "is public" in str(error)
 print(len(nes_hf.load_model("me/trained", token=token).datastore))
 print(main(["push", "me/public", "--model", f"{work}/model", "--private", "--token", token]))
 pipe = pipeline("image-to-text", model=f"{work}/model", trust_remote_code=True)
@@ -78,7 +85,55 @@ def test_training_uploads_a_whole_model_and_no_secret(hub, with_hub, flags, tmp_
     assert output.split()[-3:] == ["36", "2", "2"]
     uploaded = hub.revisions["me/trained", "main"][1]
     assert "me/trained" in hub.private and "diary.txt" not in uploaded and ".gitattributes" in uploaded
+    assert hub.revisions["me/shared", "main"][1] and "me/shared" not in hub.private
+    assert messages.count("Uploading the weights") == 2 and not (tmp_path / "refused" / "config.json").exists()
     saved = [path.read_bytes() for path in (tmp_path / "model").rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in content for content in [*uploaded.values(), *saved, (output + messages).encode()])
     assert "me/public exists and is public" in messages and not hub.revisions["me/public", "main"][1]
     assert "the Hub answered 403" in messages and "connect" not in messages
+
+
+WAYS = """
+import os, sys
+import nes_hf
+from nes_hf.cli import main
+
+taught, work, os.environ["HF_TOKEN"] = sys.argv[1:]
+model = nes_hf.load_model(taught)
+pipe = nes_hf.NesPipeline(model=model, processor=model.processor)
+
+def command(name, private=None):
+    if main(["push", name, "--model", taught, *{None: [], True: ["--private"], False: ["--public"]}[private]]):
+        raise nes_hf.NesError("refused")
+
+ways = {
+    "model": model.push_to_hub,
+    "pipeline": pipe.push_to_hub,
+    "save": lambda name, **asked: model.save_pretrained(f"{work}/saved", push_to_hub=True, repo_id=name, **asked),
+    "function": lambda name, **asked: nes_hf.push(name, taught, **asked),
+    "command": command,
+}
+for way, upload in ways.items():
+    upload(f"me/{way}")
+    upload(f"me/{way}-shared", private=False)
+    try:
+        upload("me/public")
+    except nes_hf.NesError:
+        print("refused")
+nes_hf.push("me/by-keyword", taught, public=True)
+command("me/command", private=False)
+assert main(["push", "me/both", "--model", taught, "--public", "--private"]) == 2
+"""
+
+
+def test_every_way_to_upload_is_private_unless_asked_and_says_what_goes_to_whom(hub, with_hub, tmp_path):
+    hub.add("me/public", "main", {})
+    taught = Path(__file__).parent / "stored" / "v1" / "made" / "taught"
+    output, messages = with_hub(WAYS, taught, tmp_path, TOKEN)
+    ways = [f"me/{way}" for way in ("model", "pipeline", "save", "function", "command")]
+    assert hub.private == set(ways) and output.count("refused") == 5 and not hub.revisions["me/public", "main"][1]
+    contents = "36 datastore captions, 4 taught names, 3 taught sentences"
+    for name in (*ways, *(f"{way}-shared" for way in ways), "me/by-keyword"):
+        assert "taught/lessons.json" in hub.revisions[name, "main"][1]
+        assert f"{contents} to {name}, which is {'private, for me' if name in ways else 'public'}" in messages
+    assert messages.count("stays private") == 1 and ("me/both", "main") not in hub.revisions

@@ -137,7 +137,7 @@ def test_another_run_is_not_overwritten(flags, checkpoint):
 
 def test_overlong_captions_are_counted(flags, tmp_path, caplog):
     (tmp_path / "corpus.txt").write_text("A dog.\n" + "A cat on the grass. " * 40)
-    nes_hf.train(**flags | {"captions": tmp_path / "corpus.txt", "output_dir": tmp_path / "out"})
+    nes_hf.train(**flags | {"captions": tmp_path / "corpus.txt", "output_dir": tmp_path / "out"}, overlong_share=0.5)
     assert "1 captions are over 96 tokens" in caplog.text
 
 

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     shared.add_settings(parser)
     shared.add_other_captioners(parser)
-    parser.add_argument("--training-captions", help="warn if these hold captions of the evaluation images")
+    parser.add_argument("--training-captions", help="refuse if these hold captions of the evaluation images")
     parser.add_argument("--subset", action="store_true", help="score only the images that have a prediction")
     for name in ("meteor", "spice"):
         parser.add_argument(f"--{name}", dest="java", action="append_const", const=name, help="needs Java")

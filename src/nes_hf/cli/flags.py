@@ -93,6 +93,7 @@ def add_benchmark(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--instances", nargs="+", help="COCO instance annotations, for CHAIR")
     parser.add_argument("--synonyms", "--vocabulary", help="CHAIR's objects: one a line, with synonyms after commas")
     parser.add_argument("--by-character", action="store_true", help="score Chinese, Japanese or Thai by characters")
+    parser.add_argument("--allow-overlap", action="store_true", help="score a model that has read the references")
     add_reading(parser)
 
 
@@ -112,7 +113,8 @@ def take_benchmark(flags: dict[str, Any]) -> "Benchmark":
     """Remove the flags of a benchmark, and return it loaded."""
     from nes_hf.evaluation.benchmark import Benchmark
 
-    return Benchmark.load(take_source(flags, "references"), **take(flags, "instances", "synonyms", "by_character"))
+    reading = take(flags, "instances", "synonyms", "by_character", "allow_overlap")
+    return Benchmark.load(take_source(flags, "references"), **reading)
 
 
 def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:

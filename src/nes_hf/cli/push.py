@@ -1,4 +1,4 @@
-"""Upload a checkpoint to the Hub, with its model card."""
+"""Upload a checkpoint to the Hub, privately unless --public is given."""
 
 from argparse import ArgumentParser
 from typing import Any
@@ -14,7 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_model(parser)
     shared.add_settings(parser)
     parser.add_argument("--scores", nargs="+", help="files from `nes-hf evaluate --output`, for the model card")
-    parser.add_argument("--private", action="store_true")
+    parser.add_argument("--public", action="store_true", help="let anyone read it, with its captions and lessons")
+    parser.add_argument("--private", action="store_true", help="the default; a public repository is refused")
     parser.add_argument("--commit-message")
 
 

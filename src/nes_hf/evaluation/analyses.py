@@ -80,7 +80,7 @@ def retrieval_quality(
 ) -> Figures:
     """Return those figures for each encoder, queried by photo, first reference and synthetic image."""
     rows, items = list(read_captions(captions)), benchmark.items
-    benchmark.warn_of_overlap(((caption.text, caption.image) for caption in rows), Source.of(captions).name)
+    benchmark.check_overlap(((caption.text, caption.image) for caption in rows), Source.of(captions).name)
     corpus, pictures = [caption.text for caption in rows], {"photo": benchmark.photos(images)}
     if synthetic:
         drawn = {image: path for _, image, path in stored_images(synthetic)}

@@ -13,8 +13,8 @@ from nes_hf.data.instances import annotations_of, read_instances
 from nes_hf.data.names import DistinctNames, NameIndex
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.evaluation.chair import object_list, true_objects
-from nes_hf.evaluation.tokenizer import is_unsegmented, tokenize
-from nes_hf.modeling.errors import NesError
+from nes_hf.evaluation.tokenizer import needs_characters, tokenize
+from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.terms import TermList, words_of
 
 logger = logging.getLogger(__name__)
@@ -48,6 +48,7 @@ class Benchmark:
     by_character: bool = False  # for scripts without spaces
     unscored: list[Item] = field(default_factory=list)  # images whose references were all rejected
     files: list[str | Path | None] = field(default_factory=list)  # that it was read from
+    allow_overlap: bool = False  # whether a model may have read the references
 
     @classmethod
     def load(
@@ -56,6 +57,7 @@ class Benchmark:
         instances: str | Path | Sequence[str | Path] | None = None,
         synonyms: str | Path | None = None,
         by_character: bool = False,
+        allow_overlap: bool = False,
     ) -> "Benchmark":
         """Read a benchmark; of a Karpathy file, the test split unless the source names another."""
         source, names = Source.of(references), DistinctNames()
@@ -74,18 +76,26 @@ class Benchmark:
             logger.warning("%d images have only precanned or rejected references, and are not scored.", len(unscored))
         if bare := [key for key, item in items.items() if not item.references]:
             raise NesError(f"{len(bare)} images have only empty references: {some(bare)}.")
+        if not by_character and needs_characters([item.references[0] for item in items.values()]):
+            raise NesError(
+                "The references are unsegmented, so each sentence would be one token. "
+                "Put spaces between their words, or pass --by-character."
+            )
         instance_files = [instances] if isinstance(instances, str | Path) else instances or ()
         annotated = annotations_of(list(items), read_instances(*instance_files))
         if instances and (unknown := [key for key in items if key not in annotated]):
             if len(unknown) == len(items):
                 raise NesError(f"The instances are of other images than the references, which have {some(unknown)}.")
-            logger.warning("%d images are not in the instances; their objects come from captions alone.", len(unknown))
+            raise NesError(
+                f"{len(unknown)} images are not in the instances, so their true objects would count as invented: "
+                f"{some(unknown)}. Give --instances their file too, or list them under its `images`."
+            )
         objects = object_list(synonyms)
         for key, item in items.items():
             classes = [instance.name for instance in annotated[key].instances] if key in annotated else []
             item.truth = true_objects(item.references, classes, objects)
         files = [source.name, synonyms, *instance_files]
-        return cls(list(items.values()), objects, bool(instances), by_character, unscored, files)
+        return cls(list(items.values()), objects, bool(instances), by_character, unscored, files, allow_overlap)
 
     def only(self, rows: Iterable[int]) -> "Benchmark":
         """Return the benchmark of these rows."""
@@ -96,13 +106,10 @@ class Benchmark:
         return [tokenize(caption, self.by_character) for caption in captions]
 
     def warn_of_limits(self) -> None:
-        """Warn where the scores would mislead: too few images for CIDEr, or a script without spaces."""
+        """Warn if the images are too few for CIDEr."""
         if len(self.items) < FEWEST_IMAGES:
             message = "CIDEr needs many images, since it weighs words by how rare they are among them. There are %d"
             logger.warning(message + ("; with one it is always 0." if len(self.items) == 1 else "."), len(self.items))
-        texts = [item.references[0] for item in self.items]
-        if not self.by_character and sum(map(is_unsegmented, texts)) > len(texts) / 2:
-            logger.warning("The references are unsegmented, so each sentence is one token. Pass --by-character.")
 
     def photos(self, images: str | Path) -> list[Path]:
         """Return the path of each image in a folder."""
@@ -161,7 +168,7 @@ class Benchmark:
                 "To score the rest, pass --subset."
             )
         if empty := sum(not matched_row["caption"] for matched_row in matched.values()):
-            logger.warning("%s: %d captions are empty, and are scored as such.", source.name, empty)
+            logger.warning("%s: %d captions are empty, and are scored as such.", without_login(source.name), empty)
         return dict(sorted(matched.items()))
 
     def coco_results(self, captions: Sequence[str]) -> list[dict[str, Any]]:
@@ -169,11 +176,10 @@ class Benchmark:
         ids = (int(item.image) if item.image.isdecimal() else item.image for item in self.items)
         return [{"image_id": image, "caption": text} for image, text in zip(ids, captions, strict=True)]
 
-    def warn_of_overlap(self, corpus: Iterable[tuple[str, str | None]], what: str) -> int:
-        """Warn of images whose captions are among the (caption, image id) of `corpus`, and count them.
+    def check_overlap(self, corpus: Iterable[tuple[str, str | None]], what: str) -> None:
+        """Refuse a corpus of (caption, image id) that holds these images' references, and warn of one that may.
 
-        Datasets reuse small ids and people repeat short sentences, so it takes a shared id and sentence, or, where
-        the corpus has no ids, most of an image's references.
+        Datasets reuse small ids and people repeat short sentences, so only a shared id and sentence is proof.
         """
         owners: dict[str, list[str]] = {}
         for item in self.items:
@@ -184,10 +190,14 @@ class Benchmark:
             if (text := " ".join(words_of(caption))) in owners:
                 leaked |= {image} & set(owners[text])
                 seen.add(text)
+        is_proven = bool(leaked)
         for item in self.items:
             if sum(" ".join(words_of(text)) in seen for text in item.references) > 0.7 * len(item.references):
                 leaked.add(item.image)
-        if leaked:
-            message = "%s holds captions of %d evaluation images (%s), so the scores are inflated."
-            logger.warning(message, what, len(leaked), some(sorted(map(str, leaked))))
-        return len(leaked)
+        if not leaked:
+            return
+        images = some(sorted(map(str, leaked)))
+        found = f"{without_login(what)} holds captions of {len(leaked)} evaluation images ({images})"
+        if is_proven and not self.allow_overlap:
+            raise NesError(f"{found}, so the scores would be inflated. Use other images, or pass --allow-overlap.")
+        logger.warning("%s, so the scores %s inflated.", found, "are" if is_proven else "may be")

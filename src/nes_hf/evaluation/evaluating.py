@@ -10,7 +10,7 @@ from nes_hf.data.destinations import check_new_file
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.comparison import compare
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
-from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import write_json
 
@@ -25,9 +25,10 @@ def _read_systems(
     matched = [benchmark.read_predictions(path, subset) for path in paths]
     if any(rows.keys() != matched[0].keys() for rows in matched):
         raise NesError("The prediction files are of different images, so they cannot be compared.")
-    names = [Path(Source.of(path).name).stem for path in paths]
+    addresses = [without_login(Source.of(path).name) for path in paths]
+    names = [Path(address).stem for address in addresses]
     if len(set(names)) < len(names):
-        names = [f"{number}: {path}" for number, path in enumerate(paths, 1)]
+        names = [f"{number}: {address}" for number, address in enumerate(addresses, 1)]
     return {name: list(rows.values()) for name, rows in zip(names, matched, strict=True)}, benchmark.only(matched[0])
 
 
@@ -47,18 +48,18 @@ def _readable_rows(benchmark: Benchmark, images: str) -> list[int]:
 
 def _check_overlap(benchmark: Benchmark, training_captions: str | None, running: dict[str, Any]) -> None:
     if training_captions:
-        benchmark.warn_of_overlap(
+        benchmark.check_overlap(
             ((caption.text, caption.image) for caption in read_captions(training_captions)), training_captions
         )
     if "datastore" in running:
         from nes_hf.modeling.datastore import Datastore
 
         entries = Datastore.load(Path(running["datastore"])).entries()
-        benchmark.warn_of_overlap(((entry.caption, entry.image_id) for entry in entries), "The datastore")
+        benchmark.check_overlap(((entry.caption, entry.image_id) for entry in entries), "The datastore")
     elif "model" in running:
         from nes_hf.captioners.kinds import load_captioner
 
-        benchmark.warn_of_overlap(load_captioner(running["model"]).known_captions(), "The datastore")
+        benchmark.check_overlap(load_captioner(running["model"]).known_captions(), "The datastore")
 
 
 def _masked_scores(

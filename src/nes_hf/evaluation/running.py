@@ -28,9 +28,9 @@ def predict_encodings(
 
 
 def predict(captioner: Captioner, benchmark: Benchmark, images: str | Path, **options: Any) -> list[Prediction]:
-    """Return a prediction for each image of a benchmark, and warn if the captioner can look up its references."""
+    """Return a prediction for each image of a benchmark, unless the captioner can look up its references."""
     photos = benchmark.photos(images)
-    benchmark.warn_of_overlap(captioner.known_captions(), "The datastore")
+    benchmark.check_overlap(captioner.known_captions(), "The datastore")
     return predict_encodings(captioner, captioner.encode_photos(photos, []), photos, **options)
 
 

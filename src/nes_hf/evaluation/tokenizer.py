@@ -44,7 +44,12 @@ def tokenize(caption: str, by_character: bool = False) -> list[str]:
     return [_BRACKETS.get(token) or token.lower().replace(" ", "\xa0") for token in tokens]
 
 
-def is_unsegmented(text: str) -> bool:
-    """Return whether the text is mostly of a script without spaces, and has not been split into words."""
+def _is_unsegmented(text: str) -> bool:
+    """Whether the text is mostly of a script without spaces, and has not been split into words."""
     characters = len(_UNSPACED.findall(text))
     return characters > len(text) / 3 and characters > 4 * len(text.split())
+
+
+def needs_characters(texts: list[str]) -> bool:
+    """Return whether most of these texts can only be scored by character."""
+    return sum(map(_is_unsegmented, texts)) > len(texts) / 2

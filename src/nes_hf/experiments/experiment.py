@@ -118,7 +118,9 @@ class Experiment:
             for name, rows in read_json(path).items():
                 tally.add_ratio(name, *np.array(rows).T)
             return tally, tally.scores() | {"sample_sizes": tally.sample_sizes()}
-        reading = {name: spec[name] for name in ("instances", "synonyms", "by_character") if name in spec}
+        reading = {
+            name: spec[name] for name in spec.keys() & {"instances", "synonyms", "by_character", "allow_overlap"}
+        }
         benchmark = Benchmark.load(Source(spec["references"], split=spec.get("split")), **reading)
         if not path.exists():
             if count := spec.get("misleading"):

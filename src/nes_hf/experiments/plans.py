@@ -11,7 +11,10 @@ SECTIONS = (
     *("variables", "defaults", "runs", "datastores", "synthetic", "counterfactuals"),
     *("benchmarks", "sweeps", "tables", "plots"),
 )
-SWITCHES = ("overwrite", "fresh_terms", "keep_images", "text_only", "store", "verify", "do_sample", "by_character")
+SWITCHES = (
+    *("overwrite", "fresh_terms", "keep_images", "text_only", "store", "verify", "do_sample"),
+    *("by_character", "allow_overlap"),
+)
 
 
 def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:

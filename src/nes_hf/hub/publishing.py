@@ -16,6 +16,7 @@ from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.ownership import is_user_edited
 from nes_hf.modeling.parts import read_card
 from nes_hf.modeling.storage import read_json, replacing
+from nes_hf.modeling.uploads import privacy_choice
 
 logger = logging.getLogger(__name__)
 
@@ -88,9 +89,12 @@ def push(
     datastore: str | Path | None = None,
     scores: Sequence[str | Path] = (),
     settings: dict[str, Any] | None = None,
+    private: bool | None = None,
+    public: bool = False,
     **upload: Any,
 ) -> str:
-    """Upload what `export` saves, and return the commit's address. `upload` is as for `NesModel.push_to_hub`."""
+    """Upload what `export` saves, privately unless `public`, and return the commit's address."""
+    upload["private"] = privacy_choice(private, public)
     loaded = _prepared(model, datastore, scores, settings)
     with uploading(repo_id):
         return str(loaded.push_to_hub(repo_id, **upload).commit_url)

@@ -13,6 +13,8 @@ from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
 from nes_hf.modeling.datastore import INDEX_KINDS
 from nes_hf.modeling.devices import choose_device, mixed_precision_flags
 from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.privacy import without_secrets
+from nes_hf.modeling.uploads import privacy_choice
 
 
 def setting(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:
@@ -27,6 +29,7 @@ class NesArguments(TrainingArguments):
     model: str | None = setting(None, "A checkpoint to continue from, with its encoders; or `starter`.")
     domain_only: bool = setting(False, "Let the starter forget everyday photos: these captions replace its datastore.")
     overwrite: bool = setting(False, "Replace an earlier run in the output folder.")
+    public: bool = setting(False, "With --push-to-hub, let anyone read the model and its captions.")
     precision: str = setting("auto", "Mixed precision.", ("auto", "float32", "bfloat16", "float16"))
     generation: dict | str | None = field(default=None, metadata={"help": "Generation arguments to store, as JSON."})
 
@@ -44,6 +47,7 @@ class NesArguments(TrainingArguments):
     spacy_model: str = setting("en_core_web_sm", "A spaCy model's name or folder.")
     tidy_captions: bool = setting(True, "Give each caption one capital and one full stop.")
     max_caption_tokens: int = setting(96, "Longer captions are counted and left out.")
+    overlong_share: float = setting(0.1, "Refuse to train if more than this share of the captions is too long.")
 
     noise: str = setting("gaussian", "The shape of the noise.", ("gaussian", "corpus", "estimated"))
     input_noise: float = setting(1.0, "Noise on the input, as a multiple of the encoder's own level.")
@@ -92,6 +96,11 @@ class NesArguments(TrainingArguments):
         return self.hub_model_id or Path(self.output_dir).resolve().name
 
     @property
+    def uploads_privately(self) -> bool:
+        """Whether that repository must be private."""
+        return privacy_choice(self.hub_private_repo, self.public)
+
+    @property
     def is_main_process(self) -> bool:
         """Whether this is the first process of the first machine."""
         return self.process_index == 0
@@ -100,6 +109,19 @@ class NesArguments(TrainingArguments):
     def step_size(self) -> int:
         """Examples in one optimiser step, over all processes."""
         return self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
+
+    def check_overlong(self, left_out: int, total: int) -> None:
+        """Refuse to train on a small remainder of the captions."""
+        if left_out > self.overlong_share * total:
+            raise NesError(
+                f"{left_out} of {total} captions are over {self.max_caption_tokens} tokens, and would be left out. "
+                "Raise --max-caption-tokens, or raise --overlong-share to train without them."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the arguments as trackers such as TensorBoard record them, with no login in an address."""
+        arguments = super().to_dict()
+        return arguments | without_secrets(arguments)
 
 
 _TYPES = {setting.name: setting.type for setting in fields(NesArguments)} | SETTING_TYPES
@@ -154,7 +176,7 @@ def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], NesArgumen
     run |= {"ignore_data_skip": True, "ddp_find_unused_parameters": False}
     with loading("the training settings"):
         arguments = NesArguments(**defaults | run)
-        shares = ("alpha", "entity_dropout", "sibling_share", "misleading_share")
+        shares = ("alpha", "entity_dropout", "sibling_share", "misleading_share", "overlong_share")
         if not all(0 <= getattr(arguments, name) <= 1 for name in shares):
             raise NesError(f"{', '.join(shares)} lie between 0 and 1.")
         if min(arguments.step_size, arguments.stream_chunk, arguments.datastore_size) < 1:

@@ -61,6 +61,7 @@ class Preparer:
         self.input_noise = self._noise(features, features.calibration.input_noise, arguments.input_noise, "features")
         self.query_noise = self._noise(queries, queries.calibration.query_noise, arguments.query_noise, "queries")
         self.store_name = digest(model.datastore.lines, model.datastore.encoders, arguments.index)
+        self._has_begun = False
 
     def _noise(self, encoder: Encoder, level: float, scale: float, side: str) -> Noise:
         if self.arguments.noise == "corpus":
@@ -78,7 +79,11 @@ class Preparer:
     def _trainable(self, tokens: list[list[int]], pictured: torch.Tensor) -> list[int]:
         limit = self.arguments.max_caption_tokens
         fits = torch.tensor([len(row) <= limit for row in tokens])
-        if overlong := int((~fits).sum()):
+        overlong = int((~fits).sum())
+        if not self._has_begun:  # a stream is judged by its first chunk, and not stopped hours later
+            self.arguments.check_overlong(overlong, len(tokens))
+        self._has_begun = True
+        if overlong:
             logger.warning(
                 "%d captions are over %d tokens and are left out; see --max-caption-tokens.", overlong, limit
             )

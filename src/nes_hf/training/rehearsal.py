@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 from nes_hf.modeling.datastore import Datastore
+from nes_hf.modeling.errors import without_login
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.migration import is_of_aligned_starter
 from nes_hf.modeling.modeling_nes import NesModel
@@ -37,7 +38,7 @@ class Rehearsal:
     @classmethod
     def of(cls, model: NesModel, arguments: NesArguments, corpus: Corpus) -> "Rehearsal":
         """Return the rehearsal for a run on this corpus."""
-        source = arguments.source.name
+        source = without_login(arguments.source.name)
         return cls(model.datastore, sentence_lesson(model, source, tally_sentences(corpus["caption"], source)))
 
     def mix(self, corpus: Corpus, arguments: NesArguments) -> tuple[Corpus, Corpus]:

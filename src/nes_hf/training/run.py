@@ -11,7 +11,7 @@ from nes_hf.hub.cards import write_card
 from nes_hf.hub.publishing import uploading
 from nes_hf.modeling.errors import loading
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.privacy import open_repository
+from nes_hf.modeling.uploads import open_repository
 from nes_hf.preparation.processes import Processes
 from nes_hf.training.arguments import NesArguments, merge_settings, split_settings
 from nes_hf.training.rehearsal import TRAINED_SINCE
@@ -90,7 +90,7 @@ def train(recipe: str | Path | None = None, **flags: Any) -> Path:
     finished = not (arguments.overwrite or arguments.resume_from_checkpoint) and folder.is_finished()
     if uploads:  # so that a wrong token, or a public repository, shows before the hours of training
         with uploading(arguments.repository):
-            open_repository(arguments.repository, arguments.hub_private_repo, arguments.hub_token)
+            open_repository(arguments.repository, arguments.uploads_privately, arguments.hub_token)
     if finished:
         logger.info("%s is already trained with these settings.", folder.path)
     else:

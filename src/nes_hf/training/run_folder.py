@@ -16,7 +16,9 @@ from nes_hf.training.step_folders import StepFolders
 
 RUN_FILE = ".run.json"  # hidden, because it names local paths and is no part of the checkpoint
 STATE_FILE = "trainer_state.json"
-INCIDENTAL = ("output_dir", "overwrite", "resume_from_checkpoint", "disable_tqdm", "logging_steps", "push_to_hub")
+INCIDENTAL = (
+    *("output_dir", "overwrite", "resume_from_checkpoint", "disable_tqdm", "logging_steps", "push_to_hub", "public"),
+)
 TRANSFORMERS_FILES = (
     *("config.json", "generation_config.json", "model*.safetensors*", "*processor_config.json", "tokenizer*.json"),
 )

@@ -12,6 +12,7 @@ from nes_hf.data.pairs import Pair, read_pairs
 from nes_hf.data.term_files import read_terms
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.scoring import tally_captions
+from nes_hf.evaluation.tokenizer import needs_characters
 from nes_hf.hub.loading import STARTER, load_model, open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import image_mark
@@ -82,7 +83,8 @@ def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments
     images = [pair.image for pair in pairs]
     embed = PhotoEmbedder(model.parts.encoder, model.parts.retrieval_encoder)
     readings = model.read(*embed([pair.path for pair in pairs], images), [[image_mark(image)] for image in images])
-    benchmark = Benchmark([Item(Caption("", pair.image), pair.captions) for pair in pairs], OBJECTS, False)
+    items = [Item(Caption("", pair.image), pair.captions) for pair in pairs]
+    benchmark = Benchmark(items, OBJECTS, False, needs_characters([item.references[0] for item in items]))
 
     def validate() -> dict[str, float]:
         said, loss, tokens, size = [], 0.0, 0, arguments.per_device_eval_batch_size

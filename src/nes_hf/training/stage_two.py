@@ -97,6 +97,7 @@ class Regularised(torch.nn.Module):
 
 def _cases(captioner: Captioner, folder: str, arguments: NesArguments) -> list[Case]:
     cases, left_out = load_cases(captioner, folder, arguments.max_caption_tokens)
+    arguments.check_overlong(left_out, left_out + sum(len(case.interventions) for case in cases))
     if left_out:
         logger.warning("%s: %d rows are left out; see --max-caption-tokens.", folder, left_out)
     return cases

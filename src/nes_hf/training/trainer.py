@@ -23,8 +23,8 @@ from transformers import (
 from nes_hf.hub.publishing import save_checkpoint, uploading
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.ownership import saving_into, written_files
-from nes_hf.modeling.privacy import upload_repository
 from nes_hf.modeling.storage import MANIFEST
+from nes_hf.modeling.uploads import upload_repository
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.batches import step_seed
 from nes_hf.training.step_folders import StepFolders
@@ -82,12 +82,13 @@ class _KeepLastSteps(TrainerCallback):
 
 def upload_run(arguments: NesArguments, **commit: Any) -> Any:
     """Upload the model that a run saved, and nothing else that its folder holds."""
-    folder, hub = Path(arguments.output_dir), {"private": arguments.hub_private_repo, "token": arguments.hub_token}
+    folder, hub = Path(arguments.output_dir), {"private": arguments.uploads_privately, "token": arguments.hub_token}
     commit = hub | {"revision": arguments.hub_revision} | commit
     with uploading(arguments.repository):
         if (folder / MANIFEST).is_file():  # loaded first, which leaves out any token that it holds
             return NesModel.from_pretrained(folder).push_to_hub(arguments.repository, **commit)
-        return upload_repository(folder, arguments.repository, allow_patterns=list(written_files(folder)), **commit)
+        commit["allow_patterns"] = list(written_files(folder))
+        return upload_repository(folder, "the trained weights and their processor", arguments.repository, **commit)
 
 
 class NesTrainer(Trainer):

@@ -1,0 +1,56 @@
+"""Uploading to the Hub: privately unless the user asks otherwise, and after saying what goes to whom."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitInfo, HfApi, ModelInfo
+
+from .errors import NesError
+from .ownership import ATTRIBUTES, LEDGER
+
+logger = logging.getLogger(__name__)
+
+
+def privacy_choice(private: bool | None, public: bool) -> bool:
+    """Return whether an upload is to be private, from the two ways of asking."""
+    if private and public:
+        raise NesError("The repository cannot be both private and public. Leave out one of the two.")
+    return not public and private is not False
+
+
+def open_repository(repo_id: str, private: bool, token: str | bool | None) -> ModelInfo:
+    """Create a model repository if there is none, and refuse a public one for a private upload."""
+    api = HfApi(token=token)
+    repository = api.model_info(api.create_repo(repo_id, private=private, exist_ok=True).repo_id)
+    if private and not repository.private:  # creating it again does not change that
+        raise NesError(
+            f"{repository.id} exists and is public, so nothing was uploaded. To publish there, pass --public "
+            "(in Python, private=False). Or make it private in its settings on the Hub, or name another repository."
+        )
+    return repository
+
+
+def _announce(repository: ModelInfo, contents: str, private: bool) -> None:
+    owner = repository.id.partition("/")[0]
+    readers = f"private, for {owner} and any members it has" if repository.private else "public, for anyone to read"
+    # Warnings, because a program that sets up no logging shows nothing less.
+    logger.warning("Uploading %s to %s, which is %s.", contents, repository.id, readers)
+    if repository.private and not private:
+        logger.warning("%s already exists and stays private. Its settings on the Hub can change that.", repository.id)
+
+
+def upload_repository(
+    folder: Path, contents: str, repo_id: str, private: bool, token: str | bool | None = None, **commit: Any
+) -> CommitInfo:
+    """Upload a folder in one commit, after telling the user its `contents` and who can read them."""
+    api, repository = HfApi(token=token), open_repository(repo_id, private, token)
+    _announce(repository, contents, private)
+    if commit.get("revision") and not commit.get("create_pr"):
+        api.create_branch(repository.id, branch=commit["revision"], exist_ok=True)
+    ignored = commit.pop("ignore_patterns", None) or []
+    ignored = [ignored] if isinstance(ignored, str) else ignored
+    # The repository's own attributes say which of its files are in LFS.
+    has_attributes = any(file.rfilename == ATTRIBUTES for file in repository.siblings or ())
+    ignored = [*ignored, LEDGER, *([ATTRIBUTES] if has_attributes else [])]
+    return api.upload_folder(repo_id=repository.id, folder_path=folder, ignore_patterns=ignored, **commit)
