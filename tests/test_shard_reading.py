@@ -65,7 +65,8 @@ def test_a_split_is_chosen_by_file_name_or_subfolder(tmp_path, caplog, layout, e
     assert is_sharded(tmp_path)
     assert [texts(tmp_path, split=split) for split in ("train", "val", "Test")] == [["train"], ["validation"], ["test"]]
     assert len(texts(tmp_path, split="all")) == 3 and not caplog.text
-    assert len(texts(tmp_path)) == 3 and "all its splits are read (test, train, validation)" in caplog.text
+    assert texts(tmp_path) == ["train"] and "only its split 'train' is read" in caplog.text
+    assert len(find_shards(tmp_path, None)) == 3
     with pytest.raises(NesError, match=r"no split 'other'.*test, train, validation"):
         find_shards(tmp_path, "other")
 
@@ -253,7 +254,7 @@ def test_an_address_keeps_its_host_and_login_and_shows_no_password(request, serv
     changed, same = find_shards(f"{address}/shards", "train")
     assert changed.version != shards[0].version and same.version == shards[1].version is not None
     write_tar(served / "shards/train-1.tar", {"1.jpg": ""})
-    assert len(texts(f"{address}/shards")) == 2 and "1 rows have no caption" in caplog.text
+    assert texts(f"{address}/shards") == ["train-0"] and "1 rows have no caption" in caplog.text
     messages = [repr(shards), caplog.text]
     for wrong, cause in (
         (f"{address}/missing.tar", "does not exist|404"),

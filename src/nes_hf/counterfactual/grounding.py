@@ -12,7 +12,7 @@ from PIL import Image
 from nes_hf.counterfactual.phrases import changed_phrase
 from nes_hf.data.captions import Caption, Source, captions_of, is_rejected, read_records
 from nes_hf.data.instances import annotations_of, read_instances
-from nes_hf.data.names import DistinctNames
+from nes_hf.data.names import DistinctNames, composed
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.detection import Detector, Verdicts
@@ -80,8 +80,9 @@ def _sentences(
 ) -> Iterator[tuple[Caption, Sentence]]:
     if photos and {"caption_0", "caption_1", "image_0", "image_1"} <= record.keys():  # COCO-Counterfactuals
         for side, other in ("01", "10"):
-            text, twin = record[f"caption_{side}"], photos.find(Caption("", None, str(record[f"image_{other}"])))
-            phrase = Phrase(changed_phrase(text, record[f"caption_{other}"]), twin=twin)
+            text, twin_text = composed(record[f"caption_{side}"]), composed(record[f"caption_{other}"])
+            twin = photos.find(Caption("", None, str(record[f"image_{other}"])))
+            phrase = Phrase(changed_phrase(text, twin_text), twin=twin)
             yield Caption(text, None, str(record[f"image_{side}"])), Sentence(where, text, [phrase])
         return
     for caption in captions_of(record, source, where, names) if not is_rejected(record) else ():
@@ -89,7 +90,7 @@ def _sentences(
         phrases = None
         if isinstance(listed, list):
             rows = (entry if isinstance(entry, dict) else {"phrase": entry} for entry in listed)
-            phrases = [Phrase(str(entry.get("phrase") or ""), entry.get("boxes") or []) for entry in rows]
+            phrases = [Phrase(composed(str(entry.get("phrase") or "")), entry.get("boxes") or []) for entry in rows]
         yield caption, Sentence(where, caption.text, phrases)
 
 

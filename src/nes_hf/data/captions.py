@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from nes_hf.data.headers import (
     find_header,
     refuse_doubtful_header,
 )
-from nes_hf.data.hub_datasets import read_dataset
+from nes_hf.data.hub_datasets import open_dataset, read_dataset
 from nes_hf.data.json_layouts import read_json_layout, read_json_lines
 from nes_hf.data.names import DistinctNames, composed, image_key, spellings
 from nes_hf.data.photo_shards import ShardRow, find_shards, is_sharded
@@ -75,6 +75,9 @@ class Source:
     column: str | None = None
     encoding: str = "utf-8"
     split: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Source({self.label!r}, column={self.column!r}, encoding={self.encoding!r}, split={self.split!r})"
 
     @classmethod
     def of(cls, source: "Source | str | Path") -> "Source":
@@ -143,12 +146,12 @@ def _sidecar_records(sidecars: dict[Path, Path | None], source: Source, fail: Fa
         )
 
 
-def _photos_in_split(sidecars: dict[Path, Path | None], source: Source) -> dict[Path, Path | None]:
+def _photos_in_split(sidecars: dict[Path, Path | None], source: Source, usual: str) -> dict[Path, Path | None]:
     """Subfolders may name splits. A photo's own name does not, nor does `train` beside `bus` and `boat`."""
     tops = {photo: photo.relative_to(source.name).parent.as_posix().partition("/")[0] + "/" for photo in sidecars}
     if {split_in_name(top) for top in tops.values()} <= {"train", None}:
         tops = dict.fromkeys(tops, "./")
-    chosen = select_files(sorted(set(tops.values())), source.split, source.name, Path(source.name).name)
+    chosen = select_files(sorted(set(tops.values())), source.split, usual, source.name, Path(source.name).name)
     return {photo: sidecar for photo, sidecar in sidecars.items() if tops[photo] in chosen}
 
 
@@ -167,28 +170,27 @@ def _refuse_bare_photos(folder: Path, count: int) -> None:
         )
 
 
-def _folder_records(source: Source, split: str, fail: Fail) -> Iterator[Record]:
+def _folder_records(source: Source, usual: str, fail: Fail) -> Iterator[Record]:
     """Also for a Hub dataset, which is a folder elsewhere."""
     path = Path(source.name)
     tables = [path] if path.is_file() else list(path.glob("*.parquet"))
     if path.is_dir() and not tables:
         # `datasets` would take a photo named steam_train_1.png for a split of its own.
         if table := next(filter(Path.is_file, (path / "metadata.jsonl", path / "metadata.csv")), None):
-            return _file_records(replace(source, name=str(table)), table.suffix, split)
+            return _file_records(replace(source, name=str(table)), table.suffix, usual)
         sidecars = {photo: _sidecar_of(photo) for photo in photos_under(path)}
         if any(sidecars.values()):
-            return _sidecar_records(_photos_in_split(sidecars, source), source, fail)
+            return _sidecar_records(_photos_in_split(sidecars, source, usual), source, fail)
         _refuse_bare_photos(path, len(sidecars))
     others = (*ID_COLUMNS, *FILE_COLUMNS, *map(column_key, REJECTION_COLUMNS), "domain", *SPLIT_COLUMNS)
     names = [table.name for table in tables]
-    is_named = any(split_in_name(name) or name.startswith(split) for name in names)
+    is_named = any(split_in_name(name) or name.startswith(source.split or usual) for name in names)
     if source.split and is_named:
-        select_files(names, source.split, source.name)  # which refuses a split that the files' names lack
-    elif not source.split and len(set(map(split_in_name, names))) == 1:
-        split = "train"  # a lone split is read, whichever the command would choose among several
-    records = read_dataset(source.name, split, source.columns, others)
-    is_required = bool(tables) and not is_named
-    return select_split(records, source.split, source.name, is_required) if path.exists() else records
+        select_files(names, source.split, usual, source.name)  # which refuses a split that the files' names lack
+    read = partial(read_dataset, open_dataset(source.name, source.split, usual), source.name, source.columns, others)
+    if source.split and not path.exists():
+        return read()
+    return select_split(read, source.split, usual, source.name, required=bool(tables) and not is_named)
 
 
 def _member_columns(members: dict[str, bytes], source: Source, photo: str) -> dict[str, Any]:
@@ -216,9 +218,9 @@ def shard_captions(row: ShardRow, source: Source) -> tuple[str, ...]:
     return captions_in(row.members) or captions_in(row.find_members())
 
 
-def _shard_records(source: Source, fail: Fail) -> Iterator[Record]:
+def _shard_records(source: Source, usual: str, fail: Fail) -> Iterator[Record]:
     """A bad member costs only itself, and a damaged shard only the rest of itself."""
-    for shard in find_shards(source.name, source.split):
+    for shard in find_shards(source.name, source.split, usual):
         try:
             for row in shard.rows(with_photos=False):
                 try:
@@ -232,9 +234,9 @@ def _shard_records(source: Source, fail: Fail) -> Iterator[Record]:
 
 
 def read_records(source: Source, split: str = "train", fail: Fail = _log_skipped) -> Iterator[Record]:
-    """Yield the source's rows with all their columns. `split` applies where the source needs one and names none."""
+    """Yield the source's rows with all their columns. `split` is read where the source has several and names none."""
     if is_sharded(source.name):
-        return _shard_records(source, fail)
+        return _shard_records(source, split, fail)
     path = Path(source.name)
     ending = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists() and (
@@ -243,27 +245,27 @@ def read_records(source: Source, split: str = "train", fail: Fail = _log_skipped
     ):
         raise NesError(f"{path} does not exist.")
     if not path.is_file() or ending == ".parquet":
-        return _folder_records(source, source.split or split, fail)
+        return _folder_records(source, split, fail)
     return _file_records(source, ending, split)
 
 
-def _file_records(source: Source, ending: str, split: str) -> Iterator[Record]:
+def _file_records(source: Source, ending: str, usual: str) -> Iterator[Record]:
     path = Path(source.name)
     if ending in (".xls", ".ods", ".numbers", ".docx", ".pdf", ".pkl", ".pickle", ".pt", ".zip"):
         raise NesError(f"{ending} files are not read. Save {path.name} as .xlsx, .csv, .jsonl or .txt.")
     refuse_stand_in(path)
+    read: Callable[[], Iterable[Record]]
     if ending == ".json":
-        rows, is_karpathy = read_json_layout(path, source.encoding, source.columns)
-        return select_split(rows, source.split or (split if is_karpathy else None), source.name, required=False)
-    if ending in (".jsonl", ".ndjson"):
-        records = read_json_lines(path, source.encoding)
+        read = read_json_layout(path, source.encoding, source.columns)[0].copy
+    elif ending in (".jsonl", ".ndjson"):
+        read = partial(read_json_lines, path, source.encoding)
     elif ending in (".xlsx", ".xlsm"):
-        records = read_workbook(path, source.columns, source.split)
+        read = list(read_workbook(path, source.columns, source.split or (usual if usual == "all" else None))).copy
     elif ending in (".csv", ".tsv"):
-        records = read_delimited(path, source.encoding, source.columns)
+        read = partial(read_delimited, path, source.encoding, source.columns)
     else:
-        records = _text_records(path, source)
-    return select_split(records, source.split, source.name, required=True)
+        read = partial(_text_records, path, source)
+    return select_split(read, source.split, usual, source.name, required=ending != ".json")
 
 
 @lru_cache(maxsize=64)

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from nes_hf.data.addresses import BRACES, connect, list_files, place_of, reaching, size_and_version
 from nes_hf.data.folders import photos_under
-from nes_hf.data.splits import is_in_split, marked_split, no_such_split, select_files, split_in_name
+from nes_hf.data.splits import RowSplit, choose_rows, marks_of, say_chosen, select_files, split_in_name
 from nes_hf.data.tar_samples import caption_members, tar_photos, tar_texts
 from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.photos import PHOTO_ENDINGS
@@ -36,11 +36,11 @@ class ShardRow(NamedTuple):
     find_members: Callable[[], dict[str, bytes]] = dict  # the same from anywhere in the tar, which is read again
 
     @property
-    def split(self) -> str | None:
-        """The split that a column of its row or of its .json member names, or None."""
+    def marks(self) -> dict[str, str]:
+        """What its row or its .json member holds in the columns that may name a split."""
         with suppress(ValueError, TypeError, RecursionError):
-            return marked_split(self.columns or dict(json.loads(self.members.get(".json", b"{}"))))
-        return None
+            return marks_of(self.columns or dict(json.loads(self.members.get(".json", b"{}"))))
+        return {}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Shard:
     version: str | None  # which changes with its content, if the file system tells more than a size
     address: str = field(repr=False)  # as it was given, since it may hold the host and the login
     path: str = field(repr=False)  # in that address's file system
-    split: str | None = None  # to choose its rows by, where they are marked and its name is not
+    split: RowSplit | None = None  # to choose its rows by, where they are marked
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
@@ -100,7 +100,7 @@ class Shard:
         read = self._tar_rows if self.name.lower().endswith(TAR_ENDINGS) else self._parquet_rows
         with self._open() as file:
             for row in read(file, with_photos):
-                if not self.split or is_in_split(row.split or "train", self.split):
+                if not self.split or self.split.holds(row.marks):
                     yield row
 
 
@@ -129,27 +129,27 @@ def is_sharded(name: str | Path) -> bool:
     return False
 
 
-def _row_splits(shards: Sequence[Shard]) -> Iterator[str | None]:
+def _row_marks(shards: Sequence[Shard]) -> Iterator[dict[str, str]]:
     for shard in shards:
         with suppress(NesError):  # which is reported when the shard's turn comes
-            yield from (row.split for row in shard.rows(with_photos=False))
+            yield from (row.marks for row in shard.rows(with_photos=False))
 
 
-def _in_split(shards: list[Shard], split: str | None, source: str, folder: str) -> list[Shard]:
-    """By the shards' names, or where those tell nothing, by the marks of their rows."""
+def _in_split(shards: list[Shard], split: str | None, usual: str, source: str, folder: str) -> list[Shard]:
+    """By the marks of their rows, unless the shards' names tell splits apart or answer for the one that is named."""
     by_name = {shard.name: shard for shard in shards}
-    if not split or split == "all" or any(map(split_in_name, by_name)) or not next(_row_splits(shards), None):
-        return [by_name[name] for name in select_files(list(by_name), split, source, folder)]
-    found = set()
-    for mark in _row_splits(shards):
-        found.add(mark or "train")
-        if is_in_split(mark or "train", split):
-            return [replace(shard, split=split) for shard in shards]
-    raise no_such_split(source, split, found)
+    named = set(map(split_in_name, by_name))
+    is_by_name = (split or usual) == "all" or len(named) > 1 or (split and any(named))
+    is_marked = not is_by_name and next(_row_marks(shards), None)
+    if is_marked and (chosen := choose_rows(_row_marks(shards), split, usual, source)):
+        if not split:
+            say_chosen(source, usual)
+        return [replace(shard, split=chosen) for shard in shards]
+    return [by_name[name] for name in select_files(list(by_name), split, usual, source, folder)]
 
 
-def find_shards(name: str | Path, split: str | None = None) -> list[Shard]:
-    """Return the shards of a file, a folder or a pattern: those of one split, or all if none is named."""
+def find_shards(name: str | Path, split: str | None = None, usual: str = "all") -> list[Shard]:
+    """Return the shards of a file, a folder or a pattern: those of the named or else the usual split."""
     address, source = str(name), without_login(str(name))
     with reaching(source):
         system, root = connect(address)
@@ -173,4 +173,4 @@ def find_shards(name: str | Path, split: str | None = None) -> list[Shard]:
         ]
     if not shards:
         raise NesError(f"There are no .tar or .parquet shards in {source}.")
-    return _in_split(shards, split, source, Path(folder).name)
+    return _in_split(shards, split, usual, source, Path(folder).name)
