@@ -1,9 +1,6 @@
 """Captioning again into an output that its user has edited, or whose photos have changed."""
 
 import contextlib
-import csv
-import io
-import json
 import random
 import shutil
 import threading
@@ -11,98 +8,9 @@ from pathlib import Path
 
 import datasets
 import pytest
+from albums import FORMATS, Album
 
 import nes_hf
-from nes_hf.data.outputs.parquet_table import read_parquet, write_parquet
-from nes_hf.data.xmp import Packet
-
-FORMATS = {"jsonl": "out.jsonl", "csv": "out.csv", "coco": "out.json", "metadata": "in/metadata.jsonl", "txt": None}
-FORMATS |= {"xmp": None, "parquet": "out.parquet"}
-
-
-class Album:
-    """A folder of photos and one output of their captions, as its user handles them."""
-
-    def __init__(self, root, format, checkpoint, photos, count=5):
-        self.folder, self.format, self.checkpoint, self.photos = root / "in", format, checkpoint, photos
-        self.path = FORMATS[format] and root / FORMATS[format]
-        self.folder.mkdir()
-        for number in range(count):
-            self.put(f"{number}.png", number)
-
-    def put(self, name, number):
-        shutil.copy(self.photos[number], self.folder / name)
-
-    def caption(self, **options):
-        return nes_hf.caption_photos(
-            self.folder, self.checkpoint, self.path, format=self.format, batch_size=2, num_beams=1, **options
-        )
-
-    def rows(self):
-        if self.format == "txt":
-            return [
-                {"file_name": f"{path.stem}.png", "caption": path.read_text().strip()}
-                for path in sorted(self.folder.glob("*.txt"))
-            ]
-        if self.format == "xmp":
-            found = ((path.stem, Packet(path).values("dc:description")) for path in sorted(self.folder.glob("*.xmp")))
-            return [{"file_name": name, "caption": texts[0]} for name, texts in found if texts]
-        if self.format == "parquet":
-            return read_parquet(self.path)
-        text = self.path.read_text("utf-8-sig") if self.path.exists() else ""
-        if self.format == "csv":
-            separator = next(mark for mark in ",;\t" if mark in text[:25] or not text)
-            return list(csv.DictReader(io.StringIO(text), delimiter=separator))
-        return (
-            json.loads(text or "[]")
-            if self.format == "coco"
-            else [json.loads(line) for line in text.split("\n") if line]
-        )
-
-    def captions(self):
-        rows = self.rows()
-        assert len({row["file_name"] for row in rows}) == len(rows), "a row is doubled"
-        return {row["file_name"]: row["caption"] for row in rows}
-
-    def save(self, rows, draw):
-        """As some editor would: its own line ends, byte-order mark, separator and order of columns."""
-        end = draw.choice(["\n", "\r\n"])
-        if self.format == "txt":
-            for name in self.captions().keys() - {row["file_name"] for row in rows}:
-                (self.folder / name).with_suffix(".txt").unlink()
-            for row in rows:
-                if self.captions().get(row["file_name"]) != row["caption"]:
-                    (self.folder / row["file_name"]).with_suffix(".txt").write_text(row["caption"])
-            return
-        if self.format == "xmp":
-            wanted = dict.fromkeys(self.captions(), "") | {row["file_name"]: row["caption"] for row in rows}
-            for name, caption in wanted.items():
-                (packet := Packet(self.folder / f"{name}.xmp")).set_text("dc:description", caption)
-                (self.folder / f"{name}.xmp").write_bytes(packet.to_bytes())
-            return
-        if self.format == "parquet":
-            return write_parquet(self.path, rows)
-        if self.format == "csv":
-            columns, separator = list(dict.fromkeys(name for row in rows for name in row)), draw.choice(",,;\t")
-            writer = csv.DictWriter(
-                buffer := io.StringIO(),
-                draw.choice([columns, columns[::-1]]),
-                delimiter=separator,
-                lineterminator=end,
-            )
-            writer.writeheader()
-            writer.writerows(rows)
-            text = buffer.getvalue()
-        elif self.format == "coco":
-            text = json.dumps(rows, indent=1) + end
-        else:
-            text = "".join(json.dumps(row, sort_keys=draw.random() < 0.5) + end for row in rows)
-        self.path.write_bytes(draw.choice([text, text.removesuffix(end)]).encode(draw.choice(["utf-8", "utf-8-sig"])))
-
-    def edit(self, name, caption, draw=None):
-        others = [row for row in self.rows() if row["file_name"] != name]
-        row = next((row for row in self.rows() if row["file_name"] == name), {"file_name": name})
-        self.save([*others, row | {"caption": caption}], draw or random.Random(0))
 
 
 @pytest.fixture
@@ -120,40 +28,6 @@ def stop_at(batch, monkeypatch):
         return read(*arguments, **options)
 
     monkeypatch.setattr(nes_hf.NesModel, "read", stopping)
-
-
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("format", FORMATS)
-def test_no_sequence_of_runs_stops_and_edits_loses_or_doubles_a_row(album, monkeypatch, format, seed):
-    album, draw, edits = album(format, count=2), random.Random(f"{format} {seed}"), {}
-    album.caption()
-    for step in range(16):
-        action, name = (
-            draw.choice(["run", "stop", "edit", "edit", "delete", "photo", "photo"]),
-            f"{draw.randrange(8)}.png",
-        )
-        if action == "photo":  # a new one, or another under an old name
-            album.put(name, draw.randrange(12))
-        elif action == "edit":
-            album.put(name, 0) if not (album.folder / name).exists() else None
-            edits[name] = draw.choice(['A 12" ruler, {}', "Café; {}", '"{}', "Two\nlines {}", "{}"]).format(step)
-            album.edit(name, edits[name], draw)
-        elif action == "delete" and len(album.rows()) > 1:
-            album.save([row for row in album.rows() if row["file_name"] != name], draw)
-            edits.pop(name, None)
-        else:
-            with monkeypatch.context() as patch:
-                stop_at(draw.randrange(2) if action == "stop" else 99, patch)
-                try:
-                    album.caption()
-                except KeyboardInterrupt:
-                    assert action == "stop"
-        assert edits.items() <= album.captions().items()
-    album.caption()
-    fresh = {
-        path.name: nes_hf.load_model().caption(path, num_beams=1)[0].caption for path in album.folder.glob("*.png")
-    }
-    assert album.captions() == fresh | edits
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -240,11 +114,11 @@ def test_overwriting_waits_for_a_first_caption_and_keeps_edits_aside(album, tmp_
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_advice_after_ctrl_c_continues_the_run(album, cli, monkeypatch, format):
     album = album(format)
-    command = ["caption", album.folder, "--model", album.checkpoint, "--format", format, "--batch-size", 2]
-    command += ["--output", album.path] if album.path else []
+    command = ["caption", album.folder, "--model", album.checkpoint, "--batch-size", 2]
+    command += ["--output", album.path] if album.path else ["--format", format]
     cli(*command)
     with monkeypatch.context() as patch:
-        stop_at(1, patch)
+        stop_at(2, patch)  # after the trial of one photo, and a batch
         status, _, message = cli(*command, "--overwrite")
     assert status == 130 and "without --overwrite" in message
     assert "3 captioned, 2 already done" in cli(*command)[2]

@@ -6,15 +6,20 @@ import os
 import subprocess
 import sys
 import tarfile
+import threading
 import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
+import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import nes_hf
+from nes_hf.data.outputs.parquet_table import write_parquet
 
 
 def write_tar(path, photos):
@@ -85,6 +90,92 @@ def test_a_damaged_photo_costs_only_itself(checkpoint, photos, tmp_path):
     write_tar(tmp_path / "a.tar", [b"no photo", photos[0].read_bytes()])
     summary = nes_hf.caption_photos(tmp_path / "a.tar", checkpoint, tmp_path / "out")
     assert summary.failed == ["a.tar/000000000.png"] and len(rows_of(tmp_path / "out")) == 1
+
+
+def write_members(path, members):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+
+
+def captions_in(folder):
+    rows = rows_of(folder)
+    assert len(rows) == len({row["file_name"] for row in rows})
+    return {row["file_name"]: row["caption"] for row in rows}
+
+
+def test_all_parts_have_the_same_columns(calibrated, photos, tmp_path):
+    write_members(tmp_path / "in" / "0.tar", {"0.png": b"no photo"})
+    write_members(tmp_path / "in" / "1.tar", {"0.png": photos[0].read_bytes()})
+    write_members(tmp_path / "more" / "2.tar", {"0.png": photos[3].read_bytes()})
+    assert nes_hf.caption_photos(tmp_path / "in", calibrated, tmp_path / "out").failed == ["0.tar/0.png"]
+    assert "entities" in pd.read_parquet(tmp_path / "out")
+    nes_hf.caption_photos(tmp_path / "more", calibrated, tmp_path / "out", tags=2, refresh=True)
+    first, second = map(pq.read_schema, sorted((tmp_path / "out").glob("*.parquet")))
+    assert first == second and "tags" in first.names
+
+
+def test_shards_whose_names_clash_never_share_a_part(checkpoint, photos, tmp_path, quick_load):
+    names = ["a/b.tar", "a--b.tar", "A--B.tar", "_c.tar"]
+    for name in names:
+        write_members(tmp_path / "in" / name, {"0.png": photos[0].read_bytes()})
+    nes_hf.caption_photos(tmp_path / "in", checkpoint, tmp_path / "out")
+    assert sorted(pd.read_parquet(tmp_path / "out")["file_name"]) == sorted(f"{name}/0.png" for name in names)
+    assert len({path.name.lower() for path in (tmp_path / "out").glob("*.parquet")}) == 4
+
+
+@pytest.mark.parametrize("output", ["out", "out.parquet"])
+def test_a_second_source_removes_nothing_and_a_moved_one_adds_nothing(checkpoint, photos, tmp_path, quick_load, output):
+    def caption(source):
+        summary = nes_hf.caption_photos(tmp_path / source, checkpoint, tmp_path / output)
+        return summary.captioned, sorted(pd.read_parquet(tmp_path / output)["file_name"])
+
+    write_members(tmp_path / "first" / "0.tar", {"0.png": photos[0].read_bytes()})
+    write_members(tmp_path / "second" / "0.tar", {"0.png": photos[3].read_bytes()})
+    both = ["0.tar/0.png", "second/0.tar/0.png"]
+    assert [caption("first"), caption("second"), caption("first")] == [(1, both[:1]), (1, both), (0, both)]
+    (tmp_path / "second").rename(tmp_path / "moved")
+    assert caption("moved") == caption("moved/0.tar") == (0, both)
+
+
+def test_a_changed_shard_of_the_same_size_is_done_again_but_for_its_edits(checkpoint, photos, tmp_path, quick_load):
+    shard, out, (dog, cat) = tmp_path / "0.tar", tmp_path / "out", (photos[0].read_bytes(), photos[3].read_bytes())
+    write_members(shard, dict.fromkeys(["changed.png", "edited.png", "gone.png", "same.png", "deleted.png"], dog))
+    nes_hf.caption_photos(shard, checkpoint, out)
+    size, rows = shard.stat().st_size, [row for row in rows_of(out) if "deleted" not in row["file_name"]]
+    rows[1]["caption"] = "Mine."
+    write_parquet(out / "0.tar.parquet", rows)
+    write_members(shard, {"changed.png": cat, "edited.png": cat, "same.png": dog, "deleted.png": dog})
+    assert shard.stat().st_size == size and nes_hf.caption_photos(shard, checkpoint, out).captioned == 2
+    found = {name[6:-4]: text for name, text in captions_in(out).items()}
+    assert found.keys() == {"changed", "edited", "same", "deleted"} and found["edited"] == "Mine."
+    assert "cat" in found["changed"] and "dog" in found["same"]
+    assert nes_hf.caption_photos(shard, checkpoint, out).parts_already_done == 1
+    nes_hf.caption_photos(shard, checkpoint, out, exclude="same.png")
+    assert len(captions_in(out)) == 4
+
+
+def test_a_bad_caption_costs_only_its_member(calibrated, photos, tmp_path):
+    photo = photos[0].read_bytes()
+    members = {"0.png": photo, "0.json": b'{"caption": 5}', "1.png": photo, "1.txt": b"A dog."}
+    write_members(tmp_path / "0.tar", members)
+    summary = nes_hf.check_captions(tmp_path / "0.tar", output=tmp_path / "out", model=calibrated)
+    assert summary.failed == ["0.tar/0.png"] and captions_in(tmp_path / "out") == {"0.tar/1.png": "A dog."}
+
+
+def test_a_password_in_an_address_reaches_no_output(cli, checkpoint, photos, tmp_path, quick_load):
+    write_members(tmp_path / "served" / "0.tar", {"0.png": photos[0].read_bytes(), "1.png": b"no photo"})
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://me:s3cret@127.0.0.1:{server.server_port}/0.tar"
+        shown = [cli("caption", address, "--model", checkpoint, "--output", tmp_path / "out") for _ in range(2)]
+        server.shutdown()
+    assert list(captions_in(tmp_path / "out")) == ["0.tar/0.png"] and "1 already done" in shown[1][2]
+    assert "s3cret" not in str(shown) + str([(path, path.read_bytes()) for path in (tmp_path / "out").iterdir()])
 
 
 def test_ray_gives_the_same_rows_when_a_worker_and_then_the_driver_are_killed(checkpoint, photos, tmp_path):

@@ -281,3 +281,9 @@ def test_a_split_of_photo_folders_or_caption_tables_is_chosen_by_name(tmp_path):
     for path, split in ((folder, "test"), (lone, "train"), (lone.parent, "val")):
         with pytest.raises(nes_hf.NesError, match="no split"):
             texts(path, split=split)
+
+
+def test_an_images_key_holds_no_login_or_signature(write):
+    rows = "".join(f"https://me:s3cret@host/photo?id={number}&sig=s3cret,A cat.\n" for number in (1, 2))
+    first, second = (caption.image for caption in read_captions(write("a.csv", "image,caption\n" + rows)))
+    assert first != second and "s3cret" not in first and "host/photo" in first

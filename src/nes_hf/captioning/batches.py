@@ -1,33 +1,30 @@
 """Captioning a stream of photos, which are loaded in the background."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from nes_hf.captioners.base import Captioner, Prepared
-from nes_hf.data.inputs import Input, Sample
+from nes_hf.data.inputs import Fail, Input
 from nes_hf.data.outputs import Row
 from nes_hf.modeling.errors import NesError
 
-Fail = Callable[[str, str], None]  # takes a file name and the reason
-Named = TypeVar("Named", bound=Input | Sample)
-
 
 def prepared_batches(
-    captioner: Captioner, inputs: Iterable[Named], batch_size: int, fail: Fail, verify: bool = False
-) -> Iterator[list[tuple[Named, Prepared]]]:
+    captioner: Captioner, inputs: Iterable[Input], batch_size: int, fail: Fail, verify: bool = False
+) -> Iterator[list[tuple[Input, Prepared]]]:
     """Yield the photos that can be read. Threads stay one batch ahead, so memory does not grow with the folder."""
-    waiting: deque[tuple[Named, Future[Prepared]]] = deque()
+    waiting: deque[tuple[Input, Future[Prepared]]] = deque()
     remaining = iter(inputs)
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         while True:
             more = islice(remaining, 2 * batch_size - len(waiting))
-            waiting.extend((item, pool.submit(captioner.prepare, item[1], verify)) for item in more)
+            waiting.extend((item, pool.submit(captioner.prepare, item.photo, verify)) for item in more)
             if not waiting:
                 return
             loaded = []
@@ -35,15 +32,15 @@ def prepared_batches(
                 try:
                     loaded.append((item, future.result()))
                 except NesError as error:
-                    fail(item[0], str(error))
+                    fail(item.file_name, str(error))
             if loaded:
                 yield loaded
 
 
 def describe_batches(
-    captioner: Captioner, inputs: Iterable[Input | Sample], batch_size: int, fail: Fail, **options: Any
+    captioner: Captioner, inputs: Iterable[Input], batch_size: int, fail: Fail, **options: Any
 ) -> Iterator[list[Row]]:
     """Yield rows, a batch at a time."""
     for batch in prepared_batches(captioner, inputs, batch_size, fail, options.get("verify", False)):
         described = captioner.describe_prepared([prepared for _, prepared in batch], **options)
-        yield [{"file_name": item[0], **asdict(best)} for (item, _), best in zip(batch, described, strict=True)]
+        yield [{"file_name": item.file_name, **asdict(best)} for (item, _), best in zip(batch, described, strict=True)]

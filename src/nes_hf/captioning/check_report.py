@@ -7,12 +7,13 @@ from pathlib import Path
 
 import regex
 
-from nes_hf.data.inputs import Input, Sample
+from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row
 from nes_hf.data.pages import marked, page_head, thumbnail
 from nes_hf.modeling.storage import replacing
 
 SHOWN, SIDE = 500, 280
+_KEYS = {"file_name", "caption", "confidence", "noun_confidence", "attribute_confidence", "doubtful"}
 
 
 class MostDoubtful:
@@ -26,6 +27,7 @@ class MostDoubtful:
 
     def add(self, rows: list[Row]) -> None:
         """Take note of more rows."""
+        rows = [row for row in rows if row.keys() >= _KEYS]  # unlike one that the user added
         self.count, self.doubtful = self.count + len(rows), self.doubtful + sum(bool(row["doubtful"]) for row in rows)
         self.rows = heapq.nsmallest(SHOWN, [*self.rows, *rows], lambda row: (not row["doubtful"], row["confidence"]))
 
@@ -41,7 +43,7 @@ def _article(row: Row, picture: str) -> str:
     )
 
 
-def write_check_report(path: Path, worst: MostDoubtful, photos: Iterable[Input | Sample]) -> None:
+def write_check_report(path: Path, worst: MostDoubtful, photos: Iterable[Input]) -> None:
     """Save the page, with its pictures taken from a pass over the photos."""
     wanted = {row["file_name"] for row in worst.rows}
     pictures = {photo.file_name: thumbnail(photo.photo, SIDE) for photo in photos if photo.file_name in wanted}

@@ -1,18 +1,20 @@
 """Checking many captions against their photos. It needs no references, and never changes a caption."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nes_hf.captioning.check_report import MostDoubtful, write_check_report
 from nes_hf.captioning.jobs import CheckJob
-from nes_hf.captioning.parts import Parts, names_parts, write_parts
+from nes_hf.captioning.parts import Parts, names_parts
+from nes_hf.captioning.runner import run_job
 from nes_hf.captioning.summary import Summary
-from nes_hf.captioning.writing import write_output
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_file
-from nes_hf.data.inputs import Piece, Sample, file_pieces, is_dataset, shard_pieces
-from nes_hf.data.outputs import OUTPUTS, choose_format
+from nes_hf.data.inputs import Input, PhotoSet, is_dataset, shard_sets
+from nes_hf.data.json_layouts import read_json_layout
+from nes_hf.data.outputs import OUTPUTS, Output, choose_format
 from nes_hf.data.pages import check_page_path
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.photo_shards import is_sharded
@@ -22,37 +24,56 @@ from nes_hf.modeling.errors import NesError
 FORMATS = ("jsonl", "csv", "parquet")
 
 
-def _samples(source: Source, images: str | Path | None, summary: Summary) -> list[Sample]:
+def _captioned_files(source: Source, images: str | Path | None, summary: Summary) -> PhotoSet:
     """Each photo with all its captions. Without `images`, the photos lie where the captions do."""
-    captions, path = (
-        list(read_captions(source, "test" if source.name.lower().endswith(".json") else "train")),
-        Path(source.name),
-    )
+    path = Path(source.name)
+    is_karpathy = path.suffix.lower() == ".json" and read_json_layout(path, source.encoding, source.columns)[1]
+    captions = list(read_captions(source, "test" if is_karpathy else "all", fail=summary.fail))
     folder = PhotoFolder(images or (path if path.is_dir() else path.parent))
     found: dict[Path, list[str]] = {}
     missing: dict[str, None] = {}
     for caption in captions:
         if caption.image is None:
-            raise NesError(f"{source.name} does not say which photo a caption is of: it needs file_name or image_id.")
+            raise NesError(f"{source.label} does not say which photo a caption is of: it needs file_name or image_id.")
         if photo := folder.find(caption):
             found.setdefault(photo, []).append(caption.text)
         else:
             missing[caption.file_name or caption.image] = None
     if not found:
-        raise NesError(f"None of the photos of {source.name}, such as {next(iter(missing))}, is in {folder.folder}.")
+        raise NesError(f"None of the photos of {source.label}, such as {next(iter(missing))}, is in {folder.folder}.")
     for name in missing:
         summary.fail(name, f"It is not in {folder.folder}.")
     names = (photo.relative_to(folder.folder) if photo.is_relative_to(folder.folder) else photo for photo in found)
-    return [Sample(name.as_posix(), photo, tuple(found[photo])) for name, photo in zip(names, found, strict=True)]
+    files = [
+        Input(name.as_posix(), photo.absolute(), tuple(found[photo])) for name, photo in zip(names, found, strict=True)
+    ]
+    return PhotoSet(str(folder.folder.resolve()), files)
 
 
-def _pieces(source: Source, images: str | Path | None, summary: Summary) -> list[Piece]:
+def _find_photos(source: Source, images: str | Path | None, summary: Summary) -> list[PhotoSet]:
     if images and is_sharded(images) and str(images) != source.name:
         raise NesError("Shards hold their own captions: give them as --captions, with no --images.")
     if is_sharded(source.name) or (not images and is_dataset(source.name)):
-        is_here = "://" in source.name or Path(source.name).exists()
-        return shard_pieces([source.name if is_here else f"hf://datasets/{source.name}"], source=source)
-    return file_pieces(_samples(source, images, summary))
+        is_on_hub = not is_sharded(source.name) and not Path(source.name).exists()
+        return shard_sets([f"hf://datasets/{source.name}" if is_on_hub else source.name], source.split, (), source)
+    return [_captioned_files(source, images, summary)]
+
+
+def _open_target(path: Path | None, format: str | None, ray: str | None, source: Source) -> Output | Parts | None:
+    if names_parts(path, format, ray) and path:
+        return Parts(path, format)
+    if (name := choose_format(path, format)) not in FORMATS:
+        raise NesError(f"Checks are written as {', '.join(FORMATS)}, and not as {name}.")
+    if path:
+        folder = Path(source.name)
+        check_new_file(path, True, [source.name, folder / "metadata.jsonl", folder / "metadata.csv"])
+    return OUTPUTS[name].open(path, []) if path or name != "jsonl" else None
+
+
+def _readable(sets: Iterable[PhotoSet]) -> Iterator[Input]:
+    for photos in sets:
+        with suppress(NesError):  # the run has named it
+            yield from photos.photos(lambda *_: None)
 
 
 def check_captions(
@@ -76,21 +97,10 @@ def check_captions(
         check_new_file(Path(report), True, [source.name, output])
         check_page_path(Path(report), MostDoubtful.TITLE, overwrite)
     job, worst = CheckJob(model, loading, batch_size, {"verify": True} if verify else {}), MostDoubtful()
-    pieces, watch = _pieces(source, images, summary), worst.add if report else None
-
-    def stream(summary: Summary) -> Iterator[Any]:
-        return (photo for piece in pieces for photo in piece.samples(summary.fail))
-
-    if names_parts(path, format, ray) and path:
-        write_parts(job, pieces, Parts(path, format), overwrite, summary, ray, workers, watch)
-    else:
-        if (name := choose_format(path, format)) not in FORMATS:
-            raise NesError(f"Checks are written as {', '.join(FORMATS)}, and not as {name}.")
-        if path:
-            folder = Path(source.name)
-            check_new_file(path, True, [source.name, folder / "metadata.jsonl", folder / "metadata.csv"])
-        photos: Iterable[Any] = stream(summary) if pieces[0].shard else list(stream(summary))
-        write_output(job, photos, OUTPUTS[name].open(path, []), overwrite, summary, watch)
+    sets, target = _find_photos(source, images, summary), _open_target(path, format, ray, source)
+    watch = worst.add if report else None
+    sets = run_job(job, sets, target, summary, overwrite=overwrite, ray=ray, workers=workers, watch=watch)
+    summary.warn("checked")
     if report and worst.count:
-        write_check_report(Path(report), worst, (photo for piece in pieces for photo in piece.samples(lambda *_: None)))
+        write_check_report(Path(report), worst, _readable(sets))
     return summary

@@ -10,10 +10,10 @@ from typing import Any
 from nes_hf.captioners.base import Captioner
 from nes_hf.captioners.kinds import load_captioner
 from nes_hf.captioners.nes import NesCaptioner
-from nes_hf.captioning.batches import Fail, describe_batches, prepared_batches
+from nes_hf.captioning.batches import describe_batches, prepared_batches
 from nes_hf.checking.checker import Checker
 from nes_hf.data.digests import content_digest
-from nes_hf.data.inputs import Input, Sample
+from nes_hf.data.inputs import Fail, Input
 from nes_hf.data.outputs import Row
 from nes_hf.hub.loading import identity_of, model_digest
 from nes_hf.modeling.errors import NesError
@@ -31,6 +31,8 @@ class Job(ABC):
     batch_size: int = 32
     options: dict[str, Any] = field(default_factory=dict)
 
+    can_refresh = False
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("captioner", "checker")}
 
@@ -40,7 +42,7 @@ class Job(ABC):
         return load_captioner(self.model, **self.loading)
 
     @abstractmethod
-    def batches(self, photos: Iterable[Input | Sample], fail: Fail) -> Iterator[list[Row]]:
+    def batches(self, photos: Iterable[Input], fail: Fail, batch_size: int) -> Iterator[list[Row]]:
         """Yield a row for each photo that can be read, a batch at a time."""
 
     @property
@@ -60,6 +62,8 @@ class Job(ABC):
             "version of the model": model_digest(self.model),
             "detector": content_digest(detector),
         }
+        if (checker := self.loading.get("checker")) not in (None, "none"):
+            facts["version of the checker"] = content_digest(checker)
         return {name: digest(value) for name, value in facts.items()}
 
 
@@ -71,6 +75,8 @@ class CaptionJob(Job):
     prefix: str = ""
     suffix: str = ""
     min_confidence: float | None = None
+
+    can_refresh = True
 
     @property
     def choices(self) -> list[object]:
@@ -91,9 +97,9 @@ class CaptionJob(Job):
             row["review"] = row["confidence"] < self.min_confidence
         return row
 
-    def batches(self, photos: Iterable[Input | Sample], fail: Fail) -> Iterator[list[Row]]:
+    def batches(self, photos: Iterable[Input], fail: Fail, batch_size: int) -> Iterator[list[Row]]:
         """Yield each photo's caption."""
-        for rows in describe_batches(self.captioner, photos, self.batch_size, fail, **self.options):
+        for rows in describe_batches(self.captioner, photos, batch_size, fail, **self.options):
             yield list(map(self._finished, rows))
 
 
@@ -113,18 +119,18 @@ class CheckJob(Job):
         """The options that decide the rows."""
         return ["check", self.options, self.loading.get("settings")]
 
-    def batches(self, photos: Iterable[Input | Sample], fail: Fail) -> Iterator[list[Row]]:
+    def batches(self, photos: Iterable[Input], fail: Fail, batch_size: int) -> Iterator[list[Row]]:
         """Yield the checks of each photo's captions."""
         checker, verify = self.checker, self.options.get("verify", False)
 
-        def captioned() -> Iterator[Sample]:
+        def captioned() -> Iterator[Input]:
             for photo in photos:
-                if isinstance(photo, Sample) and photo.captions:
+                if photo.captions:
                     yield photo
                 else:
                     fail(photo.file_name, "It has no caption.")
 
-        for batch in prepared_batches(self.captioner, captioned(), self.batch_size, fail, verify):
+        for batch in prepared_batches(self.captioner, captioned(), batch_size, fail, verify):
             samples, prepared = zip(*batch, strict=True)
             readings = self.captioner.encode_prepared(prepared)
             drafts = checker.model.start_drafts(readings, [photo for photo, _ in prepared], verify)

@@ -4,47 +4,57 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nes_hf.captioning.jobs import DETAILS, CaptionJob
-from nes_hf.captioning.parts import Parts, names_parts, write_parts
+from nes_hf.captioning.jobs import CaptionJob
+from nes_hf.captioning.parts import Parts, names_parts
+from nes_hf.captioning.runner import run_job
 from nes_hf.captioning.summary import Summary
-from nes_hf.captioning.writing import Photos, write_output
 from nes_hf.data.destinations import check_new_file
-from nes_hf.data.inputs import Piece, dataset_inputs, file_inputs, file_pieces, is_dataset, is_excluded, shard_pieces
-from nes_hf.data.outputs import OUTPUTS, Output, Terminal, choose_format
+from nes_hf.data.folders import refuse_inside_library
+from nes_hf.data.inputs import PhotoSet, dataset_set, file_set, is_dataset, shard_sets
+from nes_hf.data.outputs import OUTPUTS, Output, Sidecars, choose_format
 from nes_hf.data.photo_shards import is_sharded
 from nes_hf.data.recipes import read_recipe
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.terms import check_length
 
-__all__ = ["DETAILS", "Summary", "caption_photos"]
+
+def _open_target(path: Path | None, format: str | None, ray: str | None, sources: list[str]) -> Output | Parts | None:
+    """None stands for standard output."""
+    if path:
+        refuse_inside_library(path)
+    if names_parts(path, format, ray) and path:
+        return Parts(path, format)
+    if (name := choose_format(path, format)) == "jsonl" and not path:
+        return None
+    target = OUTPUTS[name].open(path, list(map(Path, sources)))
+    if not isinstance(target, Sidecars):
+        check_new_file(target.path, True, sources)
+    return target
 
 
 def _find_photos(
-    sources: Sequence[str], split: str, exclude: Sequence[str], target: Output, summary: Summary
-) -> Photos:
-    is_stream = len(sources) == 1 and is_dataset(sources[0])
-    if (has_shards := all(map(is_sharded, sources))) or is_stream:
-        if target.needs_files:
+    sources: list[str], split: str | None, exclude: Sequence[str], target: Output | Parts | None, summary: Summary
+) -> list[PhotoSet]:
+    in_parts, output = isinstance(target, Parts), target if isinstance(target, Output) else None
+    has_shards = all(is_sharded(name) or (in_parts and is_dataset(name) and Path(name).exists()) for name in sources)
+    if has_shards or (len(sources) == 1 and is_dataset(sources[0])):
+        if output and output.needs_files:
             raise NesError(f"This format needs photos in a folder, and {sources[0]} is a dataset.")
         if has_shards:
-            pieces = shard_pieces(sources, exclude)
-            return (photo for piece in pieces for photo in piece.samples(summary.fail))
-        return (photo for photo in dataset_inputs(sources[0], split) if not is_excluded(photo.file_name, exclude))
-    photos = file_inputs(sources, target.root, exclude)
-    conflicts = target.conflicts([photo.file_name for photo in photos])
+            return shard_sets(sources, split, exclude)
+        if in_parts:
+            raise NesError(f"Parts are made from shards. Name those of a Hub dataset as hf://datasets/{sources[0]}.")
+        return [dataset_set(sources[0], split or "train", exclude)]
+    lone_folder = Path(sources[0]) if len(sources) == 1 and Path(sources[0]).is_dir() else Path()
+    photos = file_set(sources, output.root if output else lone_folder, exclude)
+    if not (output and output.needs_files):
+        return [photos]
+    conflicts = output.conflicts([photo.file_name for photo in photos.files])
     for name, reason in conflicts.items():
         summary.fail(name, reason)
-    return [photo for photo in photos if photo.file_name not in conflicts]
-
-
-def _find_pieces(sources: Sequence[str], exclude: Sequence[str]) -> list[Piece]:
-    if all(is_sharded(name) or (is_dataset(name) and Path(name).exists()) for name in sources):
-        return shard_pieces(sources, exclude)
-    if is_dataset(sources[0]):
-        raise NesError(f"Parts are made from shards. Name those of a Hub dataset as hf://datasets/{sources[0]}.")
-    root = Path(sources[0]) if len(sources) == 1 and Path(sources[0]).is_dir() else Path()
-    return file_pieces(file_inputs(sources, root, exclude))
+    # Such an output lies among its photos, and moves with them.
+    return [PhotoSet(".", [photo for photo in photos.files if photo.file_name not in conflicts])]
 
 
 def _one_line(text: str) -> str:
@@ -62,7 +72,8 @@ def caption_photos(
     batch_size: int = 32,
     details: bool = False,
     overwrite: bool = False,
-    split: str = "train",
+    refresh: bool = False,
+    split: str | None = None,
     datastore: str | Path | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -95,20 +106,19 @@ def caption_photos(
     loading = {"datastore": datastore, "device": device, "precision": precision, "settings": settings}
     loading |= {name: options.pop(name) for name in ("instruction", "checker") if name in options}
     job = CaptionJob(model, loading, batch_size, options, details, _one_line(prefix), _one_line(suffix), min_confidence)
-    if names_parts(path, format, ray) and path:
-        if extension or existing:
-            raise NesError("--extension and --existing are for sidecars.")
-        write_parts(job, _find_pieces(sources, exclude), Parts(path, format), overwrite, summary, ray, workers)
-    else:
-        target = OUTPUTS[choose_format(path, format)].open(path, list(map(Path, sources)))
-        if overwrite and existing not in (None, "replace"):
-            raise NesError(f"--overwrite and --existing {existing} contradict each other. Give one.")
-        target.configure(extension, existing)
+    if overwrite and (refresh or existing not in (None, "replace")):
+        other = "--refresh" if refresh else f"--existing {existing}"
+        raise NesError(f"--overwrite and {other} contradict each other. Give one.")
+    target = _open_target(path, format, ray, sources)
+    if isinstance(target, Sidecars):
+        target.configure(extension, existing, prefix, suffix)
         if target.usual_tags and loading.get("checker") != "none":
             options.setdefault("tags", target.usual_tags)
-        photos = _find_photos(sources, split, exclude, target, summary)
-        if target.holds_one_run and not isinstance(target, Terminal):
-            check_new_file(target.path, True, sources)
-        write_output(job, photos, target, overwrite, summary)
-    summary.warn()
+    elif extension or existing:
+        raise NesError("--extension is for --format txt." if extension else "--existing is for --format txt and xmp.")
+    elif refresh and not target:
+        raise NesError("--refresh renews an earlier output. Name that with --output, or with --format txt or xmp.")
+    sets = _find_photos(sources, split, exclude, target, summary)
+    run_job(job, sets, target, summary, overwrite=overwrite, refresh=refresh, ray=ray, workers=workers)
+    summary.warn("captioned")
     return summary

@@ -67,7 +67,8 @@ def _configure(flags: dict, verbose: bool) -> None:
         gc.set_threshold(100_000)  # at Python's 700, a fifth of importing torch and transformers goes on collecting
         atexit.register(gc.freeze)  # and the last collection, of all their objects, takes seconds
     logger = logging.getLogger("nes_hf")
-    logger.handlers, logger.level = [logging.StreamHandler(sys.stderr)], logging.INFO
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
     logger.handlers[0].setFormatter(_PrintableFormatter())
     if not verbose:
         for library in ("TRANSFORMERS", "HF_HUB", "DATASETS", "DIFFUSERS"):

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="photos, folders, shards, or a Hub dataset id")
     shared.add_model(parser)
     parser.add_argument("--exclude", action="append", metavar="GLOB", help="leave out such files and folders")
-    parser.add_argument("--split", help="a dataset's split (default: train)")
+    parser.add_argument("--split", help="a dataset's split (default: train), or that of a folder of shards")
 
     output = parser.add_argument_group("The output, which a rerun continues")
     output.add_argument("--output", help="a .jsonl, .csv, .parquet, .json (COCO), metadata.jsonl, or folder for parts")
@@ -23,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     output.add_argument("--details", action="store_true", help="add scores, retrieved captions and taught names")
     output.add_argument("--tags", type=shared.whole, metavar="N", help="add up to N nouns that the evidence supports")
     output.add_argument("--min-confidence", type=float, metavar="P", help="mark rows under it, and write no sidecar")
+    output.add_argument("--refresh", action="store_true", help="caption again all that you have not edited")
     shared.add_overwrite(parser)
 
     wording = parser.add_argument_group("The wording")
@@ -46,13 +47,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(**flags: Any) -> int:
     """Caption the photos, and return 1 if some were skipped."""
     from nes_hf.captioning.run import caption_photos
+    from nes_hf.preparation.processes import Processes
 
     summary = caption_photos(**shared.parse_detector(shared.parse_settings(flags)))
-    if summary.failed or flags.keys() & {"output", "format", "min_confidence"}:
+    if Processes().is_main and (summary.failed or flags.keys() & {"output", "format", "min_confidence"}):
         doubtful = f"{summary.doubtful} doubtful, " * ("min_confidence" in flags)
         counts = f"{summary.captioned} captioned, {summary.earlier}, {doubtful}{len(summary.failed)} skipped."
         if doubtful and (summary.doubtful or (summary.doubtful_list and "output" not in flags)):
             marked = "" if summary.doubtful_list and "output" not in flags else ", with `review` set"
             counts += f" The doubtful are in {printable(summary.doubtful_list or 'the rows above')}{marked}."
+        if summary.kept and "refresh" in flags:
+            counts += f" {summary.kept} were kept as your own. Delete a row or a sidecar's text to renew it."
         print(counts, file=sys.stderr)
     return 1 if summary.failed else 0

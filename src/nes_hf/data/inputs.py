@@ -4,99 +4,101 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from nes_hf.data.captions import Source, shard_captions
-from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, some
+from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, refuse_inside_library, some
 from nes_hf.data.hub_datasets import open_dataset
+from nes_hf.data.names import composed
 from nes_hf.data.photo_shards import Shard, find_shards
-from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.errors import NesError, loading, without_login
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
 from nes_hf.modeling.storage import digest
 
 logger = logging.getLogger(__name__)
 
-FILES_IN_PIECE = 256
-
 
 class Input(NamedTuple):
-    """A photo to caption, under the name that its row gets."""
+    """A photo under the name that its row gets, with any captions of it that are to be checked."""
 
     file_name: str
     photo: Path | bytes
+    captions: tuple[str, ...] = ()
 
 
-class Sample(NamedTuple):
-    """A photo with the captions of it that are to be checked."""
+Fail = Callable[[str, str], None]  # takes a file name and the reason
 
-    file_name: str
-    photo: Path | bytes
-    captions: tuple[str, ...]
+
+@dataclass(frozen=True)
+class PhotoSet:
+    """The photos of one source: a folder, some files, a shard or a dataset."""
+
+    place: str  # an absolute path or an address, without any login
+    files: Sequence[Input] = ()
+    stream: Callable[[Fail], Iterator[Input]] | None = field(default=None, repr=False)
+    prefix: str = ""  # what each file name opens with: a shard's name and a slash
+    is_folder: bool = False
+    version: str | None = None  # changes with a shard's content, where its file system can tell
+    size_digest: str = ""  # stays the same when a shard is moved
+    exclude: Sequence[str] = ()  # the patterns by which some of its photos were left out
+
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        return self.prefix.rstrip("/") or self.place
+
+    def photos(self, fail: Fail) -> Iterator[Input]:
+        """Yield the photos. One that is unusable goes to `fail`, and a damaged stream raises `NesError`."""
+        streamed = self.stream(lambda name, reason: fail(self.prefix + name, reason)) if self.stream else ()
+        return (photo._replace(file_name=self.prefix + photo.file_name) for photo in chain(self.files, streamed))
 
 
 def is_excluded(name: str, patterns: Sequence[str]) -> bool:
     """Return whether a pattern matches, in any letter case, a file's name, a folder above it, or a run of those."""
-    parts = name.lower().split("/") if patterns else []
+    parts = composed(name).lower().split("/") if patterns else []
     runs = ["/".join(parts[start:end]) for start in range(len(parts)) for end in range(start + 1, len(parts) + 1)]
     tidied = (
-        pattern.lower().replace("\\", "/").removeprefix("./").removeprefix("**/").rstrip("/") for pattern in patterns
+        composed(pattern).lower().replace("\\", "/").removeprefix("./").removeprefix("**/").rstrip("/")
+        for pattern in patterns
     )
     return any(fnmatchcase(run, pattern) for pattern in tidied for run in runs)
 
 
-@dataclass(frozen=True)
-class Piece:
-    """A share of the work: a shard, with the `source` that says how to read any captions in it, or some files."""
-
-    name: str
-    version: str  # which changes with its content
-    shard: Shard | None = None
-    files: Sequence[Input | Sample] = ()
-    exclude: Sequence[str] = ()
-    source: Source | None = None
-
-    def samples(self, fail: Callable[[str, str], None]) -> Iterator[Input | Sample]:
-        """Yield its photos. A damaged shard ends with a call of `fail`, with its name and the reason."""
-        yield from self.files
-        if self.shard is None:
-            return
+def _shard_inputs(
+    shard: Shard, prefix: str, exclude: Sequence[str], captions: Source | None, fail: Fail
+) -> Iterator[Input]:
+    for row in shard.rows():
+        name = row.file_name.removeprefix(f"{shard.name}/")
+        if is_excluded(prefix + name, exclude):
+            continue
         try:
-            for row in self.shard.rows():
-                name = self.name + row.file_name.removeprefix(self.shard.name)
-                if self.source and not is_excluded(name, self.exclude):
-                    yield Sample(name, row.photo, shard_captions(row, self.source))
-                elif not is_excluded(name, self.exclude):
-                    yield Input(name, row.photo)
+            yield Input(name, row.photo, shard_captions(row, captions) if captions else ())
         except NesError as error:
-            fail(self.name, str(error))
+            fail(name, str(error))
 
 
-def shard_pieces(sources: Sequence[str], exclude: Sequence[str] = (), source: Source | None = None) -> list[Piece]:
-    """Return a piece for each shard of these files, folders or addresses."""
-    found = [(number, shard) for number, name in enumerate(sources) for shard in find_shards(name)]
-    clash = len({shard.name for _, shard in found}) < len(found)
-    named = ((f"{number}/" * clash + shard.name, shard) for number, shard in found)
-    return [
-        Piece(name, digest(shard.size, exclude, source and source.column), shard, (), exclude, source)
-        for name, shard in named
-        if not is_excluded(name, exclude)
-    ]
-
-
-def file_pieces(photos: Sequence[Input | Sample]) -> list[Piece]:
-    """Return files in pieces of a few hundred."""
-    pieces = []
-    for number, start in enumerate(range(0, len(photos), FILES_IN_PIECE)):
-        given = photos[start : start + FILES_IN_PIECE]
-        paths = [Path(str(photo.photo)).absolute() for photo in given]  # for a worker in another folder
-        sizes = [path.stat().st_size if path.is_file() else 0 for path in paths]
-        files = [photo._replace(photo=path) for photo, path in zip(given, paths, strict=True)]
-        version = digest([(photo[0], photo[2:]) for photo in given], sizes)
-        pieces.append(Piece(f"photos-{number:05d}", version, files=files))
-    return pieces
+def shard_sets(
+    sources: Sequence[str], split: str | None = None, exclude: Sequence[str] = (), captions: Source | None = None
+) -> list[PhotoSet]:
+    """Return a set for each shard of these files, folders or addresses. `captions` says how to read theirs."""
+    found = {shard.place: (number, shard) for number, name in enumerate(sources) for shard in find_shards(name, split)}
+    clash = len({shard.name for _, shard in found.values()}) < len(found)
+    sets = []
+    for number, shard in found.values():
+        prefix, reading = f"{number}/" * clash + f"{shard.name}/", (exclude, captions and captions.column)
+        if not is_excluded(prefix, exclude):
+            stream = partial(_shard_inputs, shard, prefix, exclude, captions)
+            version = shard.version and digest(shard.version, *reading, captions and captions.encoding)
+            place = f"{shard.place}#{shard.split}" if shard.split else shard.place
+            sets.append(PhotoSet(place, (), stream, prefix, False, version, digest(shard.size, *reading), exclude))
+    if not sets:
+        raise NesError(f"There are no shards in {', '.join(sources)}, but for excluded ones.")
+    return sets
 
 
 def is_dataset(name: str | Path) -> bool:
@@ -110,33 +112,43 @@ def is_dataset(name: str | Path) -> bool:
     return bool(hub_id) and path.suffix.lower() not in PHOTO_ENDINGS + HEIC_ENDINGS
 
 
-def dataset_inputs(name: str, split: str) -> Iterator[Input]:
-    """Yield a dataset's photos, named by row number and file name since datasets repeat and omit names."""
+def _dataset_inputs(name: str, split: str, exclude: Sequence[str], fail: Fail) -> Iterator[Input]:
+    """A photo is named by its row's number and its file's name, since datasets repeat and omit names."""
+    import fsspec
+
     stream = open_dataset(name, split)
-    columns = [column for column, kind in (stream.features or {}).items() if type(kind).__name__ == "Image"]
-    if not columns:
-        raise NesError(f"{name} has no image column. Its columns are: {', '.join(stream.column_names or ())}.")
-
-    def rows() -> Iterator[Input]:
-        import fsspec
-
-        with loading(name):
-            for number, row in enumerate(stream.select_columns(columns[:1])):
-                image = row[columns[0]] or {"bytes": b"", "path": None}
+    column = next(column for column, kind in stream.features.items() if type(kind).__name__ == "Image")
+    with loading(name):
+        for number, row in enumerate(stream.select_columns([column])):
+            image = row[column] or {"bytes": b"", "path": None}
+            stored_name = Path(without_login(image["path"] or "").partition("::")[0]).name
+            file_name = f"{number}/{stored_name}" if stored_name else str(number)
+            if is_excluded(file_name, exclude):
+                continue
+            try:
                 if (content := image["bytes"]) is None:
-                    with fsspec.open(image["path"], "rb") as file:
+                    with loading("the photo"), fsspec.open(image["path"], "rb") as file:
                         content = file.read()
-                stored_name = Path((image["path"] or "").partition("::")[0]).name
-                yield Input(f"{number}/{stored_name}" if stored_name else str(number), content)
+                yield Input(file_name, content)
+            except NesError as error:
+                fail(file_name, str(error))
 
-    return rows()
+
+def dataset_set(name: str, split: str, exclude: Sequence[str] = ()) -> PhotoSet:
+    """Return the photos of a dataset's split."""
+    stream = open_dataset(name, split)
+    if not any(type(kind).__name__ == "Image" for kind in (stream.features or {}).values()):
+        raise NesError(f"{name} has no image column. Its columns are: {', '.join(stream.column_names or ())}.")
+    place = Path(name).resolve() if Path(name).exists() else name
+    return PhotoSet(f"{place}#{split}", stream=partial(_dataset_inputs, name, split, exclude), exclude=exclude)
 
 
-def file_inputs(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] = ()) -> list[Input]:
+def file_set(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] = ()) -> PhotoSet:
     """Return each photo once, named relative to `root` where that is a folder that was given."""
     found: dict[Path, None] = {}
     unread = []
     for path in map(Path, paths):
+        refuse_inside_library(path)
         for picture in pictures_under(path) if path.is_dir() else [path]:
             if is_excluded(picture.relative_to(path if path.is_dir() else path.parent).as_posix(), exclude):
                 continue
@@ -153,4 +165,7 @@ def file_inputs(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] 
         )
     if not any(path.exists() for path in found):
         raise NesError(f"{next(iter(found))} does not exist.")
-    return [Input((path if root == Path() else Path(os.path.relpath(path, root))).as_posix(), path) for path in found]
+    names = [path if root == Path() else Path(os.path.relpath(path, root)) for path in found]
+    files = [Input(name.as_posix(), path.absolute()) for name, path in zip(names, found, strict=True)]
+    place = os.sep if all(map(Path.is_absolute, names)) else str(root.resolve())
+    return PhotoSet(place, files, is_folder=root != Path())

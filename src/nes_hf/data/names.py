@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Generic, TypeVar
 
+from nes_hf.modeling.errors import without_login
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
+from nes_hf.modeling.storage import digest
 
 Value = TypeVar("Value")
 
@@ -30,8 +32,14 @@ def spellings(name: str) -> list[str]:
     return list(dict.fromkeys((name, composed(name), unicodedata.normalize("NFD", name))))
 
 
+def _without_secrets(name: str) -> str:
+    """Keys are stored and published. An address's query may be a signature, or all that tells its photo apart."""
+    public, query = without_login(name), name.partition("?")[2]
+    return f"{public}#{digest(query)[:12]}" if query and "?" not in public else public
+
+
 def _tidy_path(name: object) -> str:
-    path = PurePosixPath(composed(str(name)).strip().replace("\\", "/")).as_posix()
+    path = PurePosixPath(composed(_without_secrets(str(name).strip())).replace("\\", "/")).as_posix()
     return PHOTO_ENDING.sub(lambda ending: ending[0].lower(), path)
 
 

@@ -86,10 +86,11 @@ class Benchmark:
         if instances and (unknown := [key for key in items if key not in annotated]):
             if len(unknown) == len(items):
                 raise NesError(f"The instances are of other images than the references, which have {some(unknown)}.")
-            raise NesError(
-                f"{len(unknown)} images are not in the instances, so their true objects would count as invented: "
-                f"{some(unknown)}. Give --instances their file too, or list them under its `images`."
-            )
+            if any(size for size, _ in annotated.values()):  # a file with no `images` leaves out those with no object
+                raise NesError(
+                    f"{len(unknown)} images are not in the instances, so their true objects would count as invented: "
+                    f"{some(unknown)}. Give --instances their file too, or list them under its `images`."
+                )
         objects = object_list(synonyms)
         for key, item in items.items():
             classes = [instance.name for instance in annotated[key].instances] if key in annotated else []
@@ -141,7 +142,7 @@ class Benchmark:
         """Return predictions by row of `items`: one for every image, unless `subset` lets some go without."""
         source = Source.of(source)
         labelled = []
-        for where, record in read_records(source, "test"):
+        for where, record in read_records(source, "all"):
             for caption in captions_of(record, source, where):
                 if caption.image is None:
                     raise NesError(f"{source.name}, {where}: the prediction has neither image_id nor file_name.")

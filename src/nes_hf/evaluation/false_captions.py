@@ -28,7 +28,7 @@ class Contrast(NamedTuple):
 def read_contrasts(path: str | Path) -> list[Contrast]:
     """Return the rows of a table or JSON Lines file with `file_name`, `caption` and `negative_caption`."""
     contrasts = []
-    for where, record in read_records(Source(str(path))):
+    for where, record in read_records(Source(str(path)), "all"):
         if missing := [name for name in Contrast._fields[:3] if not record.get(name)]:
             raise NesError(f"{path}, {where}: it has no {missing[0]}.")
         contrasts.append(Contrast(*(" ".join(str(record.get(name) or "").split()) for name in Contrast._fields)))

@@ -16,7 +16,7 @@ from nes_hf.data.name_lists import read_names
 from nes_hf.data.pages import check_page_path
 from nes_hf.hub.cards import write_card
 from nes_hf.hub.loading import STARTER, load_model, locate
-from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.ownership import written_files
@@ -46,7 +46,7 @@ class Taught:
 
 def source_digest(name: str | Path, *part: str | None) -> str:
     """Return a digest of a file's place or a dataset's id, and of any column or split that was chosen in it."""
-    return digest(str(Path(name).resolve() if Path(name).exists() else name), *filter(None, part))
+    return digest(str(Path(name).resolve() if Path(name).exists() else without_login(str(name))), *filter(None, part))
 
 
 def tally_sentences(texts: Iterable[str], source: str) -> dict[str, int]:

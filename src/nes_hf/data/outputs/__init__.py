@@ -5,24 +5,24 @@ from pathlib import Path
 from nes_hf.data.outputs.base import Output, Row
 from nes_hf.data.outputs.coco import CocoResults
 from nes_hf.data.outputs.csv_table import Csv, as_text
-from nes_hf.data.outputs.json_lines import JsonLines, Metadata, Terminal
+from nes_hf.data.outputs.json_lines import JsonLines, Metadata
 from nes_hf.data.outputs.parquet_table import Parquet
 from nes_hf.data.outputs.sidecars import Sidecars
+from nes_hf.data.outputs.text_sidecars import TextSidecars
 from nes_hf.data.outputs.xmp_sidecars import XmpSidecars
 from nes_hf.modeling.errors import NesError
 
-__all__ = ["OUTPUTS", "CocoResults", "Csv", "JsonLines", "Output", "Row", "Sidecars", "Terminal", "as_text"]
+__all__ = ["OUTPUTS", "CocoResults", "Csv", "JsonLines", "Output", "Row", "Sidecars", "as_text"]
 
 OUTPUTS: dict[str, type[Output]] = {
     "jsonl": JsonLines,
     "csv": Csv,
     "coco": CocoResults,
     "metadata": Metadata,
-    "txt": Sidecars,
+    "txt": TextSidecars,
     "xmp": XmpSidecars,
     "parquet": Parquet,
 }
-FORMATS = tuple(OUTPUTS)
 
 
 def choose_format(output: Path | None, name: str | None) -> str:

@@ -1,16 +1,16 @@
-"""What every output offers: the rows that it holds now, and ways to add and remove some."""
+"""What every output offers: the rows that it holds now, and ways to add and replace some."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from nes_hf.data.destinations import set_aside
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import name_beside, replacing
 
 Row = dict[str, Any]
+Item = TypeVar("Item")
 
 
 def encode_text(text: str) -> bytes:
@@ -32,6 +32,20 @@ def keyed(rows: Iterable[tuple[str | None, Row]]) -> dict[str, Row]:
     return {key: group[0] if len(group) == 1 else {"rows": group} for key, group in groups.items()}
 
 
+def columns_of(rows: Iterable[Row]) -> list[str]:
+    """Return the rows' keys. A caption has `truncated` only where that holds, so its column is always there."""
+    names = dict.fromkeys(name for row in flat(rows) for name in row if name != "truncated")
+    return [*names, *["truncated"] * ("entities" in names)]
+
+
+def spliced(items: Iterable[tuple[str | None, Item]], new: Mapping[str, Sequence[Item]]) -> list[Item]:
+    """Return the items with the `new` ones in place of those of the same key, or else at the end."""
+    left, result = dict(new), list[Item]()
+    for key, item in items:
+        result += left.pop(key, ()) if key is not None and key in new else [item]
+    return result + [item for group in left.values() for item in group]
+
+
 def append_bytes(path: Path, data: bytes) -> None:
     """Add all of `data` to a file or, on a full disk, none of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,16 +64,12 @@ class Output(ABC):
 
     endings: tuple[str, ...] = ()  # of the names that stand for this format
     needs_files = False  # of photos, so that it cannot take a dataset
-    written_whole = False  # then rows wait in a journal until the run stops
-    holds_one_run = True  # and so refuses the captions of another model or other options
     drops_missing_photos = False
-    merges = False  # into what is there, so that only its log says which photos are done
-    leaves_out_doubtful = False  # rows that are marked for review
-    usual_tags = 0
 
     def __init__(self, path: Path, root: Path = Path()) -> None:
         self.path, self.root = path, root
-        self.earlier: Mapping[str, Row] = {}  # the rows that earlier runs wrote, by file name
+        self.is_ours = False  # whether a ledger says that nes-hf began it
+        self.columns: list[str] = []  # of all rows that were ever written to it, or to the parts beside it
 
     @classmethod
     def open(cls, path: Path | None, sources: Sequence[Path]) -> "Output":
@@ -67,13 +77,6 @@ class Output(ABC):
         if path is None:
             raise NesError("This format needs --output.")
         return cls(path, sources[0] if len(sources) == 1 and sources[0].is_dir() else Path())
-
-    def configure(self, extension: str | None = None, existing: str | None = None) -> None:
-        """Take the options of sidecars, or refuse them."""
-        if extension or existing:
-            raise NesError(
-                "--extension is for --format txt." if extension else "--existing is for --format txt and xmp."
-            )
 
     def hidden_file(self, ending: str) -> Path:
         """Return the path of a file that keeps something about this output."""
@@ -91,54 +94,38 @@ class Output(ABC):
         """Return a row as `read` gives it back if nobody edits it."""
         return row
 
-    def is_as_written(self, present: Row, row: Row) -> bool:
+    def is_as_written(self, present: Row | None, row: Row) -> bool:
         """Return whether what `read` gave for a photo is the row that was written."""
-        return flat([present]) == list(map(self.as_stored, flat([row])))
+        return present == self.as_stored(row)
 
-    def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
-        """Return the rows by key: all of them, or those of these photos if there is no list of all."""
-        return {}
+    def status(self) -> list[int] | None:
+        """Return what changes whenever the file does, or None if there is no file."""
+        found = self.path.stat() if self.path.exists() else None
+        return found and [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
     @abstractmethod
-    def add(self, rows: Sequence[Row]) -> None:
-        """Write further rows, and change none that is there."""
+    def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
+        """Return the rows by key: all of them, or those of these photos if there is no list of all."""
 
-    def remove(self, keys: Collection[str]) -> None:
-        """Take these photos' rows out, and change no other."""
-        raise NotImplementedError
+    @abstractmethod
+    def replace(self, rows: Mapping[str, Sequence[Row]]) -> None:
+        """Give each key these rows, or none, in place of any that it has, and change no other."""
 
-    def withdraw(self, rows: Mapping[str, Row]) -> None:
-        """Take out these rows, given by key, which are still as they were written."""
-        self.remove(rows.keys())
+    def add_columns(self, names: Sequence[str]) -> None:  # noqa: B027  (most formats have no header)
+        """Make room for keys that no earlier row had."""
 
     def repair(self, written: Sequence[Row]) -> None:  # noqa: B027  (most formats are never left half written)
         """Finish a row that a killed run cut short. `written` are the rows that it meant to write."""
 
-    def holds_edits(self, written: Sequence[Row]) -> bool:
-        """Return whether the file holds anything but these rows."""
-        ours = {self.key(row["file_name"]): row for row in written}
-        return any(key not in ours or not self.is_as_written(row, ours[key]) for key, row in self.read().items())
-
-    def clear(self, written: Sequence[Row], file_names: Collection[str]) -> None:
-        """Start over, keeping a copy if the user wrote any of it."""
-        try:
-            edited = self.holds_edits(written)
-        except NesError:
-            edited = True
-        if edited:
-            set_aside(self.path, self.path.read_bytes(), f"The earlier {self.path.name}")
-        self.path.resolve().unlink(missing_ok=True)
-
-    def resume(self) -> set[str]:
-        """Return the keys of the photos already written."""
-        self.repair([])
-        return set(self.read())
+    def holds_notes(self) -> bool:
+        """Return whether the file holds anything of the user's that is no row."""
+        return False
 
     def _content(self) -> bytes:
         return self.path.read_bytes() if self.path.exists() else b""
 
     def _unreadable(self, problem: str) -> NesError:
-        if not self.hidden_file("settings").exists():
+        if not self.is_ours:
             problem = f"{self.path} exists and is not an output of nes-hf ({problem}). Name another file"
             return NesError(f"{problem}, or pass --overwrite.")
         return NesError(f"{self.path}: {problem}. Nothing was changed. Mend that, or pass --overwrite to start over.")
@@ -162,9 +149,9 @@ class LineOutput(Output):
         """Return the rows by key. Several rows of one photo come back as one."""
         return keyed((key, row) for _, key, row in self._parse(self._content()))
 
-    def holds_edits(self, written: Sequence[Row]) -> bool:
-        """Return whether the file holds anything but these rows, such as a line of notes."""
-        return super().holds_edits(written) or any(key is None and row for _, key, row in self._parse(self._content()))
+    def holds_notes(self) -> bool:
+        """Return whether the file holds anything of the user's that is no row, such as a title."""
+        return any(key is None and row for _, key, row in self._parse(self._content()))
 
     def add(self, rows: Sequence[Row]) -> None:
         """Append rows, after a line end if an editor left none."""
@@ -177,11 +164,23 @@ class LineOutput(Output):
             line_end = data[len(data.rstrip(b"\r\n")) :]
             append_bytes(self.path, data if last in b"\r\n" else line_end + data)
 
-    def remove(self, keys: Collection[str]) -> None:
-        """Write the file again without these photos' rows."""
-        kept = b"".join(piece for piece, key, _ in self._parse(self._content()) if key not in keys)
+    def replace(self, rows: Mapping[str, Sequence[Row]]) -> None:
+        """Write the file again, with these rows where their photos' rows stood."""
+        pieces = self._parse(self._content())
+        if not pieces and (given := [row for own in rows.values() for row in own]):
+            return self._save(self._render(given, b""))
+        opening = b"".join(piece for piece, _, _ in pieces[:64])
+        lines = spliced(
+            ((key, piece) for piece, key, _ in pieces),
+            {key: [self._render(own, opening)] for key, own in rows.items() if own}
+            | {key: [] for key, own in rows.items() if not own},
+        )
+        line_end = b"\r\n" if b"\r\n" in opening else b"\n"
+        return self._save(b"".join(line if line.endswith((b"\n", b"\r")) else line + line_end for line in lines))
+
+    def _save(self, content: bytes) -> None:
         with replacing(self.path) as draft:
-            draft.write_bytes(kept)
+            draft.write_bytes(content)
 
     def repair(self, written: Sequence[Row]) -> None:
         """Add the rest of a row whose beginning ends the file. Nothing is taken away, so no edit can be lost."""
@@ -189,14 +188,14 @@ class LineOutput(Output):
         lines = content.splitlines(keepends=True)
         if content.endswith(b"\n") and self._keys_in(content) is not None:
             return
-        for count in range(1, min(len(lines), 24) + 1):  # a photo may have several rows, and its name line breaks
+        for count in range(1, min(len(lines), 24) + 1):  # a file's name may hold line breaks
             head, tail = b"".join(lines[:-count]), b"".join(lines[-count:])
             present, opening = self._keys_in(head), head[: 1 << 16]
-            for row in written if present is not None else ():
-                if self.key(row["file_name"]) not in (present or ()) and self._may_be_cut(flat([row])[0], opening):
-                    whole = self._render(flat([row]), opening)
-                    if whole.startswith(tail):
-                        return append_bytes(self.path, whole[len(tail) :])
+            if present is None:
+                continue
+            for row in flat(row for row in written if "rows" in row or self.key(row["file_name"]) not in present):
+                if self._may_be_cut(row, opening) and (whole := self._render([row], opening)).startswith(tail):
+                    return append_bytes(self.path, whole[len(tail) :])
 
     def _keys_in(self, content: bytes) -> set[str | None] | None:
         try:

@@ -1,10 +1,10 @@
 """COCO's results format."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nes_hf.data.names import DistinctNames, image_key
-from nes_hf.data.outputs.base import Output, Row
+from nes_hf.data.outputs.base import Output, Row, spliced
 from nes_hf.modeling.storage import replacing
 
 
@@ -12,7 +12,6 @@ class CocoResults(Output):
     """One JSON list of `image_id`, `caption` and `file_name`."""
 
     endings = (".json",)
-    written_whole = True
 
     def _load(self) -> list[Row]:
         try:
@@ -22,13 +21,9 @@ class CocoResults(Output):
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
             raise self._unreadable("it is not a list of objects")
         ours = any(list(row) == ["image_id", "caption", "file_name"] for row in rows)
-        if rows and not ours and not self.hidden_file("settings").exists():
+        if rows and not ours and not self.is_ours:
             raise self._unreadable("its rows have other keys")
         return rows
-
-    def _save(self, rows: list[Row]) -> None:
-        with replacing(self.path) as draft:
-            draft.write_text(json.dumps(rows), encoding="utf-8")
 
     def as_stored(self, row: Row) -> Row:
         """Return the row's caption, and any tags and marks."""
@@ -44,19 +39,18 @@ class CocoResults(Output):
             rows[key] = {"rows": [rows[key], values]} if key in rows else values
         return rows
 
-    def add(self, rows: Sequence[Row]) -> None:
-        """Write the list again, with these rows at its end."""
+    def replace(self, rows: Mapping[str, Sequence[Row]]) -> None:
+        """Write the list again. A photo keeps the id that it has."""
         results, names = self._load(), DistinctNames()
-        for row in results:
-            names.clash(str(row.get("file_name")))
-        for row in rows:
-            key = image_key(names.clash(row["file_name"]) or row["file_name"])
-            image = int(key) if key.isdecimal() else key
-            results.append(
-                {"image_id": image, "caption": row["caption"], "file_name": row["file_name"]} | self.as_stored(row)
-            )
-        self._save(results)
+        ids = {row.get("file_name"): row.get("image_id") for row in results}
+        for name in ids:
+            names.clash(str(name))
 
-    def remove(self, keys: Collection[str]) -> None:
-        """Write the list again, without these photos' rows."""
-        self._save([row for row in self._load() if row.get("file_name") not in keys])
+        def result(row: Row) -> Row:
+            key = image_key(names.clash(name := row["file_name"]) or name)
+            image = ids.get(name, int(key) if key.isdecimal() else key)
+            return {"image_id": image, "caption": row["caption"], "file_name": name} | self.as_stored(row)
+
+        new = {key: list(map(result, own)) for key, own in rows.items()}
+        with replacing(self.path) as draft:
+            draft.write_text(json.dumps(spliced(((row.get("file_name"), row) for row in results), new)), "utf-8")

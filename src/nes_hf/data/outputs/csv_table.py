@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nes_hf.data.headers import HEADER_WITHIN, column_key
 from nes_hf.data.names import PHOTO_ENDING
-from nes_hf.data.outputs.base import LineOutput, Row, encode_text
+from nes_hf.data.outputs.base import LineOutput, Row, columns_of, encode_text
 from nes_hf.data.tables import SEPARATORS
 
 
@@ -38,16 +38,18 @@ def _find_layout(opening: bytes) -> _Layout | None:
     return None
 
 
-def _columns(row: Row) -> list[str]:
-    """A row's keys. A caption's row has `truncated` only where that holds, so its column is always there."""
-    return [*(name for name in row if name != "truncated"), *["truncated"] * ("entities" in row)]
+def _is_same_cell(cell: str, value: object) -> bool:
+    """A spreadsheet saves 0.0 as 0, 0.5 perhaps as 0,5, and true as TRUE."""
+    if isinstance(value, float):
+        return bool(re.fullmatch(r"\d+([.,]\d+)?", cell)) and float(cell.replace(",", ".")) == value
+    return (cell.lower() if isinstance(value, bool) else cell) == encode_text(as_text(value)).decode()
 
 
 class Csv(LineOutput):
     """A table with a header."""
 
     endings = (".csv",)
-    HEADER = "\ufefffile_name,caption,entities,rejected_entities"  # the mark tells Excel that this is UTF-8
+    _saved_columns: Sequence[str] = ()  # as the file had them when it was last read
 
     def key(self, file_name: str) -> str:
         """Return a file name as its cell reads."""
@@ -57,17 +59,39 @@ class Csv(LineOutput):
         """Return the row's filled cells."""
         return {column_key(name): encode_text(text).decode() for name, value in row.items() if (text := as_text(value))}
 
+    def is_as_written(self, present: Row | None, row: Row) -> bool:
+        """Return whether the cells are the row's, in those of its columns that the user has not deleted."""
+        values = {column_key(name): value for name, value in row.items()}
+        return present is not None and all(
+            _is_same_cell(present.get(name, ""), values.get(name)) for name in {*self._saved_columns, *present}
+        )
+
+    def add_columns(self, names: Sequence[str]) -> None:
+        """Add the columns that the header lacks, at its end."""
+        content = self._content()
+        if not (layout := _find_layout(content)):
+            return
+        if lacking := [name for name in names if column_key(name) not in layout.columns]:
+            lines: list[bytes] = []
+            for piece, _, _ in self._parse(content):
+                cells, text = [""] * len(lacking) if lines else lacking, piece.rstrip(b"\r\n")
+                added = "".join(layout.separator + cell for cell in cells).encode()
+                lines.append(text + added + piece[len(text) :] if text else piece)
+            self._save(b"".join(lines))
+
     def _may_be_cut(self, row: Row, opening: bytes) -> bool:
         """Once columns were moved or deleted, a last row that is shorter than ours was shortened by the user."""
         layout = _find_layout(opening)
-        return layout is None or layout.columns in (list(map(column_key, names)) for names in (row, _columns(row)))
+        ours = (list(map(column_key, names)) for names in (row, self._header([row])))
+        return layout is None or layout.columns in ours
 
     def _parse(self, content: bytes) -> list[tuple[bytes, str | None, Row]]:
         lines, layout = content.splitlines(keepends=True), _find_layout(content)
         if not content.removeprefix(b"\xef\xbb\xbf").strip():
             return []
-        if layout is None or not ("rejectedentities" in layout.columns or self.hidden_file("settings").exists()):
+        if layout is None or not ("rejectedentities" in layout.columns or self.is_ours):
             raise self._unreadable("it has no header with our columns in UTF-8")
+        self._saved_columns = layout.columns
         title = b"".join(lines[: layout.header_line - 1])
         pieces: list[tuple[bytes, str | None, Row]] = [
             (title + lines[layout.header_line - 1], None, {"title": title} if title else {})
@@ -94,12 +118,15 @@ class Csv(LineOutput):
             raise self._unreadable(f"line {layout.header_line + start + 1} {problem}") from None
         return pieces
 
+    def _header(self, rows: Sequence[Row]) -> list[str]:
+        return list(dict.fromkeys([*self.columns, *columns_of(rows)]))
+
     def _render(self, rows: Sequence[Row], opening: bytes) -> bytes:
         text, layout = io.StringIO(), _find_layout(opening)
         if layout is None:
-            text.write("" if opening else "\ufeff")
-            csv.writer(text).writerow(_columns(rows[0]))
-            layout = _Layout(1, list(map(column_key, _columns(rows[0]))), ",", "\r\n")
+            text.write("" if opening else "\ufeff")  # the mark tells Excel that this is UTF-8
+            csv.writer(text).writerow(self._header(rows))
+            layout = _Layout(1, list(map(column_key, self._header(rows))), ",", "\r\n")
         for cells in map(self.as_stored, rows):
             # Written with both line ends, so that a cell with either is quoted.
             csv.writer(line := io.StringIO(), delimiter=layout.separator).writerow(

@@ -1,8 +1,7 @@
-"""JSON Lines: in a file, as the metadata of an image folder, or on the terminal."""
+"""JSON Lines: in a file, or as the metadata of an image folder."""
 
 import json
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,11 +17,6 @@ class JsonLines(LineOutput):
 
     endings: tuple[str, ...] = (".jsonl", ".ndjson")
 
-    @classmethod
-    def open(cls, path: Path | None, sources: Sequence[Path]) -> Output:
-        """Return the file at `path`, or the terminal if there is none."""
-        return super().open(path, sources) if path else Terminal.open(Path(), sources)
-
     def _parse(self, content: bytes) -> list[tuple[bytes, str | None, Row]]:
         pieces: list[tuple[bytes, str | None, Row]] = []
         for number, line in enumerate(content.splitlines(keepends=True), 1):
@@ -32,7 +26,7 @@ class JsonLines(LineOutput):
             except (ValueError, AttributeError, RecursionError):
                 raise self._unreadable(f"line {number} is not a JSON object in UTF-8") from None
         rows = [row for _, _, row in pieces if row]
-        if rows and not self.hidden_file("settings").exists() and not any("rejected_entities" in row for row in rows):
+        if rows and not self.is_ours and not any("rejected_entities" in row for row in rows):
             raise self._unreadable("its rows have other keys")
         return pieces
 
@@ -44,7 +38,7 @@ class JsonLines(LineOutput):
         super().repair(written)
         head, line_end, tail = self._content().rpartition(b"\n")
         unfinished = tail and _ROW_START.startswith(tail[: len(_ROW_START)]) and b"}" not in tail.rstrip()[-1:]
-        if unfinished and (head or self.hidden_file("settings").exists()) and self._keys_in(head) is not None:
+        if unfinished and (head or self.is_ours) and self._keys_in(head) is not None:
             set_aside(self.path, tail, f"The unfinished last line of {self.path}")
             os.truncate(self.path, len(head + line_end))
 
@@ -72,12 +66,3 @@ class Metadata(JsonLines):
         if any(name.startswith("../") for name in file_names):
             raise NesError(f"`datasets` needs {self.path} in the folder of the photos, or above it.")
         return {}
-
-
-class Terminal(Output):
-    """Standard output, which keeps nothing. Everything outside ASCII is escaped, control codes included."""
-
-    def add(self, rows: Sequence[Row]) -> None:
-        """Print the rows."""
-        sys.stdout.write("".join(json.dumps(row) + "\n" for row in rows))
-        sys.stdout.flush()

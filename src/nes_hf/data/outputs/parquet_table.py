@@ -1,15 +1,16 @@
 """Rows as a Parquet table, whose columns have the same types in every file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nes_hf.data.outputs.base import Output, Row, encode_text, keyed
+from nes_hf.data.outputs.base import Output, Row, columns_of, encode_text, keyed, spliced
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.storage import replacing
 
 
-def _column_types() -> dict[str, Any]:
+def column_types() -> dict[str, Any]:
+    """Return the Arrow type of each key that a row may have."""
     import pyarrow as pa
 
     text, number = pa.string(), pa.float64()
@@ -21,17 +22,25 @@ def _column_types() -> dict[str, Any]:
     return types | dict.fromkeys(("truncated", "review"), pa.bool_())
 
 
-def write_parquet(path: Path, rows: Sequence[Row]) -> None:
-    """Write rows, whole or not at all."""
+def write_parquet(path: Path, rows: Sequence[Row], columns: Sequence[str] = (), types: Row | None = None) -> None:
+    """Write rows, whole or not at all, with at least these columns. `types` are those of the user's own columns."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    names = dict.fromkeys(["file_name", "caption", *(name for row in rows for name in row)])
-    names, types = names | dict.fromkeys(["truncated"] * ("entities" in names)), _column_types()
-    rows = [row | {"file_name": encode_text(row["file_name"]).decode()} for row in rows]
-    columns = {name: pa.array([row.get(name) for row in rows], types.get(name)) for name in names}
+    types = (types or {}) | column_types()
+    with loading(f"the rows of {path}"):
+        names = dict.fromkeys([*columns, *columns_of(rows)])
+        table = pa.table({name: pa.array([row.get(name) for row in rows], types.get(name)) for name in names})
     with replacing(path) as draft:
-        pq.write_table(pa.table(columns), draft)
+        pq.write_table(table, draft)
+
+
+def read_types(path: Path) -> Row:
+    """Return the type of each of a table's columns, without the row numbers that pandas adds."""
+    import pyarrow.parquet as pq
+
+    with loading(str(path)):
+        return {field.name: field.type for field in pq.read_schema(path) if not field.name.startswith("__index_level")}
 
 
 def read_parquet(path: Path) -> list[Row]:
@@ -39,7 +48,7 @@ def read_parquet(path: Path) -> list[Row]:
     import pyarrow.parquet as pq
 
     with loading(str(path)):
-        rows = pq.read_table(path).to_pylist(maps_as_pydicts="lossy")
+        rows = pq.read_table(path, columns=list(read_types(path))).to_pylist(maps_as_pydicts="lossy")
     return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
 
@@ -47,12 +56,11 @@ class Parquet(Output):
     """One Parquet file."""
 
     endings = (".parquet",)
-    written_whole = True
 
     def _load(self) -> list[Row]:
         if not self.path.exists():
             return []
-        if not self.hidden_file("settings").exists():
+        if not self.is_ours:
             raise self._unreadable("nothing notes how it was made")
         try:
             return read_parquet(self.path)
@@ -71,10 +79,14 @@ class Parquet(Output):
         """Return the rows by key."""
         return keyed((row.get("file_name"), row) for row in self._load())
 
-    def add(self, rows: Sequence[Row]) -> None:
-        """Write the table again, with these rows at its end."""
-        write_parquet(self.path, [*self._load(), *rows])
+    def replace(self, rows: Mapping[str, Sequence[Row]]) -> None:
+        """Write the table again, with these rows where their photos' rows stood."""
+        new = {key: list(map(self.as_stored, own)) for key, own in rows.items()}
+        whole = spliced(((row.get("file_name"), row) for row in self._load()), new)
+        types = read_types(self.path) if self.path.exists() else {}
+        write_parquet(self.path, whole, [*self.columns, *types], types)
 
-    def remove(self, keys: Collection[str]) -> None:
-        """Write the table again, without these photos' rows."""
-        write_parquet(self.path, [row for row in self._load() if row.get("file_name") not in keys])
+    def add_columns(self, names: Sequence[str]) -> None:
+        """Write the table again if it lacks one of these columns."""
+        if self.path.exists() and not read_types(self.path).keys() >= set(names):
+            self.replace({})

@@ -1,43 +1,58 @@
-"""A file beside each photo: what all such outputs share, and the text files of a training set."""
+"""A file beside each photo, in which a caption may stand beside the user's own text."""
 
 import json
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nes_hf.data.destinations import check_writable, set_aside
-from nes_hf.data.folders import PICTURE_ENDINGS
 from nes_hf.data.outputs.base import Output, Row, append_bytes
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import replacing
 
 EXISTING = ("skip", "append", "prepend", "replace")
-_MARK = "\ufeff"
+JOINING = ("append", "prepend")
+# Under this key a row notes what became of it: the sidecar's whole `text`, the part of that which is the user's `own`,
+# and `how` the two were joined.
+NOTE = "sidecar"
 
 
-def joined(existing: str, caption: str, how: str) -> str:
-    """Return an existing text with a caption after or before it, on the same line and only once."""
-    if caption in existing:
-        return existing
-    first, second = (existing, caption) if how == "append" else (caption, existing)
-    return first + (" " if first.endswith((".", "!", "?", ",", ";")) else ", ") * bool(existing) + second
+def _as_tag(words: str) -> re.Pattern[str]:
+    """Matches words that open a text, or stand by themselves between its commas."""
+    tag = re.escape(words.strip(" ,;"))
+    return re.compile(rf"^{tag}(?!\w)[,; ]*|[,;] *{tag} *(?=[,;]|$)")
 
 
-def without(text: str, caption: str) -> str:
-    """Return a text without a caption that `joined` put into it."""
-    return re.sub(rf"^{re.escape(caption)}(?:,? )?|(?:,? )?{re.escape(caption)}", "", text, count=1)
+def joined(own: str, caption: str, how: str, prefix: str = "", suffix: str = "") -> str:
+    """Return the user's text with a caption after or before it on the same line. No part of that stands twice."""
+    if caption in own:
+        return own
+    if prefix.strip(" ,;") and _as_tag(prefix).search(own):
+        if how == "append":
+            caption = caption.removeprefix(prefix).lstrip()
+        else:  # a trigger word has to come first
+            own = _as_tag(prefix).sub("", own, count=1)
+    if suffix.strip(" ,;") and _as_tag(suffix).search(own):
+        caption = caption.removesuffix(suffix).rstrip()
+    if not own or caption in own:
+        return own or caption
+    first, second = (own, caption) if how == "append" else (caption, own)
+    return first + (" " if first.endswith((".", "!", "?", ",", ";")) else ", ") + second
 
 
-class BesidePhotos(Output):
+class Sidecars(Output):
     """An output with a file for each photo. `path` is the folder that file names are relative to."""
 
     needs_files = True
-    holds_one_run = False
-    leaves_out_doubtful = True
-    existing = "skip"
+    usual_tags = 0
+    existing, prefix, suffix = "skip", "", ""
     _backup: Path | None = None
+
+    def __init__(self, path: Path, root: Path = Path()) -> None:
+        super().__init__(path, root)
+        self._composed: dict[str, bytes | None] = {}  # the coming content of each sidecar; None removes it
 
     @classmethod
     def open(cls, path: Path | None, sources: Sequence[Path]) -> Output:
@@ -47,132 +62,83 @@ class BesidePhotos(Output):
         folder = Path(os.path.commonpath([os.path.abspath(item if item.is_dir() else item.parent) for item in sources]))
         return cls(folder, folder)
 
-    def configure(self, extension: str | None = None, existing: str | None = None) -> None:
-        """Take what is to be done with a caption that is there."""
-        super().configure(extension)
+    def configure(self, extension: str | None, existing: str | None, prefix: str, suffix: str) -> None:
+        """Take what is to be done with a text that is there, and what is pasted on each caption."""
+        if extension:
+            raise NesError("--extension is for --format txt.")
         if existing not in (None, *EXISTING):
             raise NesError(f"Unknown --existing {existing!r}. Choose from: {', '.join(EXISTING)}.")
-        self.existing = existing or "skip"
+        self.existing, self.prefix, self.suffix = existing or "skip", prefix, suffix
+
+    @property
+    def adds_to_users_text(self) -> bool:
+        """Whether a photo is captioned although its sidecar holds the user's text."""
+        return self.existing != "skip"
 
     @abstractmethod
     def target(self, file_name: str) -> Path:
         """Return the path of a photo's sidecar."""
 
     @abstractmethod
-    def check_sidecar(self, path: Path) -> None:
-        """Refuse an existing sidecar that cannot be added to."""
+    def compose(self, row: Row, earlier: Row | None, takes_back: bool) -> Row:
+        """Make a row's sidecar ready for `replace`, and return the row with its note.
+
+        `earlier` is the row that was last written there, whose caption gives way if `takes_back`.
+        """
+
+    def line(self, row: Row) -> str:
+        """Return what a sidecar's text gets of a row."""
+        return row["caption"]
+
+    def mend(self, file_name: str, row: Row | None) -> tuple[Row | None, bool]:
+        """Put right a sidecar that hides something, and return its row and whether the photo needs a new one."""
+        return row, False
 
     def conflicts(self, file_names: Sequence[str]) -> dict[str, str]:
-        """Return the photos whose sidecar would be another's, as with a.jpg and a.png, or cannot be added to."""
-        owners, refused = {self.target(name): name for name in reversed(file_names)}, {}
+        """Return the photos whose sidecar would be another's, as with a.jpg and a.png."""
+        owners = {self.target(name): name for name in reversed(file_names)}
         for folder in {target.parent for target in owners}:
             check_writable(folder)
-        for name in file_names:
-            try:
-                if (owner := owners[target := self.target(name)]) != name:
-                    raise NesError(f"Its {target.suffix} would be that of {owner}.")
-                if self.merges and os.path.lexists(target):
-                    self.check_sidecar(target)
-            except (NesError, OSError) as error:
-                refused[name] = str(error)
-        return refused
+        shared = ((name, self.target(name)) for name in file_names if owners[self.target(name)] != name)
+        return {name: f"Its {target.suffix} would be that of {owners[target]}." for name, target in shared}
 
-    def clear(self, written: Sequence[Row], file_names: Collection[str]) -> None:
-        """Take these photos' captions away, after copying those that the user wrote or edited into one file."""
-        self.earlier, present = {row["file_name"]: row for row in written}, self.read(file_names)
-        for name, row in present.items():
-            if name not in self.earlier or not self.is_as_written(row, self.earlier[name]):
-                self.keep_replaced(name, row["caption"])
-        self.remove(present)
+    def is_as_written(self, present: Row | None, row: Row) -> bool:
+        """Return whether the sidecar's text is what the row left there."""
+        return NOTE in row and (present["caption"] if present else "") == row[NOTE]["text"]
+
+    def _note(self, row: Row, text: str, earlier: Row | None) -> Row:
+        """What a sidecar's `text` becomes with this row, in place of the `earlier` one's caption."""
+        own, how = (earlier[NOTE]["own"], earlier[NOTE]["how"]) if earlier else (text, "skip")
+        how, line = how if self.existing == "skip" else self.existing, self.line(row)
+        if row.get("review") or (own and how == "skip"):
+            return {"text": own, "own": own, "how": how}
+        if how in JOINING:
+            return {"text": joined(own, line, how, self.prefix, self.suffix), "own": own, "how": how}
+        if own not in ("", line):
+            self.keep_replaced(row["file_name"], own)
+        return {"text": line, "own": "", "how": how}
+
+    def given_up(self, file_name: str, present: Row, row: Row | None) -> Row:
+        """Return a row by which a sidecar's whole text counts as ours, once the user's part of it is kept aside."""
+        note = row[NOTE] if row else {}
+        if own := note["own"] if present["caption"] == note.get("text") else present["caption"]:
+            self.keep_replaced(file_name, own)
+        return {"file_name": file_name, NOTE: note | {"text": present["caption"], "own": "", "how": "replace"}}
 
     def keep_replaced(self, file_name: str, caption: str) -> None:
-        """Add a caption that nes-hf did not write to this run's one backup, before it is replaced."""
+        """Add a text that nes-hf did not write to this run's one backup, before it is replaced."""
         line = json.dumps({"file_name": file_name, "caption": caption}).encode() + b"\n"
         if self._backup:
             return append_bytes(self._backup, line)
         self._backup = set_aside(self.path / "sidecars.jsonl", line, "The text of replaced sidecars")
 
+    def replace(self, rows: Mapping[str, Sequence[Row]]) -> None:
+        """Write the sidecars that were composed for these photos."""
+        for name in rows.keys() & self._composed.keys():
+            self._save(name, self._composed.pop(name))
 
-class Sidecars(BesidePhotos):
-    """A text file beside each photo, with the caption and then any tags."""
-
-    extension = ".txt"
-
-    def configure(self, extension: str | None = None, existing: str | None = None) -> None:
-        """Take the files' ending, and what is to be done with one that is there."""
-        super().configure(None, existing)
-        self.merges = self.existing != "skip"
-        self.extension = "." + (extension or "txt").removeprefix(".")
-        if not re.fullmatch(r"\.[\w-]+", self.extension) or self.extension.lower() in (*PICTURE_ENDINGS, ".xmp"):
-            raise NesError(f"{extension!r} cannot end a caption's file. Give an ending such as .txt or .caption.")
-
-    def hidden_file(self, ending: str) -> Path:
-        """Return a path inside the folder."""
-        return self.path / f".sidecars{'' if self.extension == '.txt' else self.extension}.{ending}"
-
-    def target(self, file_name: str) -> Path:
-        """Return the path of a photo's sidecar."""
-        return (self.path / file_name).with_suffix(self.extension)
-
-    def check_sidecar(self, path: Path) -> None:
-        """Refuse a file that is not text in UTF-8 or another encoding that extends ASCII."""
-        if b"\0" in path.read_bytes():
-            raise NesError(f"{path.name} is not UTF-8 text. Save it as that.")
-
-    @staticmethod
-    def line(row: Row) -> str:
-        """Return what is written of a row."""
-        return f"{row['caption']} {', '.join(row['tags'])}" if row.get("tags") else row["caption"]
-
-    def as_stored(self, row: Row) -> Row:
-        """Return the row's caption as its file holds it."""
-        return {"caption": self.line(row) + "\n"}
-
-    def is_as_written(self, present: Row, row: Row) -> bool:
-        """Return whether a sidecar still has the row's caption: alone, or beside the text that it was added to."""
-        added = self.existing in ("append", "prepend")
-        return self.line(row) in present["caption"] if added else super().is_as_written(present, row)
-
-    def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
-        """Return the sidecars that these photos have."""
-        found = (name for name in file_names if os.path.isfile(self.target(name)))
-        return {name: {"caption": self.target(name).read_text("utf-8", "surrogateescape")} for name in found}
-
-    def _parts(self, name: str) -> tuple[str, str, str]:
-        """A sidecar's byte-order mark, its text, and the white space that ends it."""
-        path = self.target(name)
-        whole = path.read_bytes().decode("utf-8", "surrogateescape") if path.exists() else "\n"
-        text = whole.removeprefix(_MARK)
-        return whole[: len(whole) - len(text)], text.rstrip(), text[len(text.rstrip()) :]
-
-    def _write(self, name: str, *parts: str) -> None:
-        with replacing(self.target(name)) as draft:
-            draft.write_bytes("".join(parts).encode("utf-8", "surrogateescape"))
-
-    def add(self, rows: Sequence[Row]) -> None:
-        """Write each caption, or join it to the text that is there."""
-        for row in rows:
-            name, line = row["file_name"], self.line(row)
-            if self.existing == "skip" and os.path.lexists(self.target(name)):
-                continue
-            mark, text, end = self._parts(name)
-            if self.existing in ("append", "prepend"):
-                self._write(name, mark, joined(text, line, self.existing), end)
-                continue
-            if text not in ("", line, self.line(self.earlier.get(name, row))):
-                self.keep_replaced(name, text)
-            self._write(name, line, "\n")
-
-    def remove(self, keys: Collection[str]) -> None:
-        """Delete these photos' sidecars."""
-        for name in keys:
-            self.target(name).unlink(missing_ok=True)
-
-    def withdraw(self, rows: Mapping[str, Row]) -> None:
-        """Take these rows' captions out of their sidecars."""
-        for name, row in rows.items():
-            mark, text, end = self._parts(name)
-            if rest := without(text, self.line(row)):
-                self._write(name, mark, rest, end)
-            else:
-                self.remove([name])
+    def _save(self, file_name: str, content: bytes | None) -> None:
+        if content is None:
+            return self.target(file_name).unlink(missing_ok=True)
+        with replacing(self.target(file_name)) as draft:
+            draft.write_bytes(content)

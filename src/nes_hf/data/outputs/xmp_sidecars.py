@@ -1,34 +1,33 @@
 """An XMP sidecar beside each photo, for photo libraries. The photo itself is never written to."""
 
-import re
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+import zlib
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from nes_hf.data.outputs.base import Row
-from nes_hf.data.outputs.sidecars import BesidePhotos, joined, without
-from nes_hf.data.xmp import Packet
+from nes_hf.data.outputs.sidecars import NOTE, Sidecars
+from nes_hf.data.xmp import Sidecar, sidecar_path
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.storage import replacing
+from nes_hf.modeling.storage import checksum
 
-DESCRIPTION, ALT_TEXT = "dc:description", "Iptc4xmpCore:AltTextAccessibility"
-FLAT_TAGS, TAG_PATHS, DIGIKAM_TAGS = "dc:subject", "lr:hierarchicalSubject", "digiKam:TagsList"
 LONGEST_ALT_TEXT = 250  # characters, by IPTC's standard
 
 
-def _alt_text(row: Row) -> str:
+def alt_text_of(row: Row) -> str:
+    """Return a row's caption, as short as alt text has to be."""
     return textwrap.shorten(row["caption"], LONGEST_ALT_TEXT, placeholder="…")
 
 
-def _first(packet: Packet, name: str) -> str:
-    return next(iter(packet.values(name)), "")
+class XmpSidecars(Sidecars):
+    """`photo.jpg.xmp`, with the caption, alt text and tags beside all that it or its photo held.
 
+    A row's note also has the `alt_text` and `tags` that it added. If it made the file, it has that file's `crc`, and
+    that of any `photo.xmp` which it `copied`.
+    """
 
-class XmpSidecars(BesidePhotos):
-    """`photo.jpg.xmp`, with the caption, alt text and tags beside all that it held."""
-
-    merges = True
+    adds_to_users_text = True  # since alt text and tags go beside it
     usual_tags = 5
 
     def hidden_file(self, ending: str) -> Path:
@@ -37,60 +36,88 @@ class XmpSidecars(BesidePhotos):
 
     def target(self, file_name: str) -> Path:
         """Return the path of a photo's sidecar."""
-        return self.path / f"{file_name}.xmp"
-
-    def check_sidecar(self, path: Path) -> None:
-        """Refuse a file that is not XMP."""
-        Packet(path)
-
-    def is_as_written(self, present: Row, row: Row) -> bool:
-        """Return whether a description still is the row's caption, or has it beside the text that it was added to."""
-        added = self.existing in ("append", "prepend")
-        return row["caption"] in present["caption"] if added else row["caption"] == present["caption"]
+        return sidecar_path(self.path / file_name)
 
     def read(self, file_names: Collection[str] = ()) -> dict[str, Row]:
-        """Return the descriptions that these photos have."""
+        """Return what the sidecars of these photos say, where they have a caption."""
         rows = {}
         for name in file_names:
-            with suppress(NesError):  # `conflicts` has named it
-                if self.target(name).exists() and (caption := _first(Packet(self.target(name)), DESCRIPTION)):
-                    rows[name] = {"caption": caption}
+            with suppress(NesError):  # `mend` names it
+                if self.target(name).exists() and (sidecar := Sidecar.open(self.path / name)).caption:
+                    rows[name] = {"caption": sidecar.caption, "alt_text": sidecar.alt_text, "tags": sidecar.tags}
         return rows
 
-    def _save(self, name: str, packet: Packet) -> None:
-        with replacing(self.target(name)) as draft:
-            draft.write_bytes(packet.to_bytes())
+    def is_as_written(self, present: Row | None, row: Row) -> bool:
+        """Return whether the sidecar has the text that the row left there, and the alt text and tags that it added."""
+        if not super().is_as_written(present, row):
+            return False
+        note, found = row[NOTE], present or {"alt_text": "", "tags": ()}
+        return note.get("alt_text") in (None, found["alt_text"]) and set(note.get("tags", ())) <= set(found["tags"])
 
-    def add(self, rows: Sequence[Row]) -> None:
-        """Write each row into its sidecar. Alt text that someone else wrote always stays."""
-        for row in rows:
-            name, caption = row["file_name"], row["caption"]
-            packet, earlier = Packet(self.target(name)), self.earlier.get(name, row)
-            description, alt_text = _first(packet, DESCRIPTION), _first(packet, ALT_TEXT)
-            if self.existing == "replace" and description not in ("", caption, earlier["caption"]):
-                self.keep_replaced(name, description)
-            if self.existing == "replace" or not description:
-                packet.set_text(DESCRIPTION, caption)
-            elif self.existing != "skip":
-                packet.set_text(DESCRIPTION, joined(description, caption, self.existing))
-            if not alt_text or (alt_text == _alt_text(earlier) and (self.existing != "skip" or not description)):
-                packet.set_text(ALT_TEXT, _alt_text(row))
-            if tags := [re.sub(r"\s*[|/]\s*", "-", tag) for tag in row.get("tags", ())]:  # those marks mean hierarchy
-                # A new list of paths would hide the flat tags, unless it repeats them.
-                packet.extend(TAG_PATHS, [*([] if packet.values(TAG_PATHS) else packet.values(FLAT_TAGS)), *tags])
-                packet.extend(FLAT_TAGS, tags)
-                packet.extend(DIGIKAM_TAGS, tags if packet.has(DIGIKAM_TAGS) else [])
-            self._save(name, packet)
+    def given_up(self, file_name: str, present: Row, row: Row | None) -> Row:
+        """Give up the description. Alt text and tags that the user edited stay theirs."""
+        note = super().given_up(file_name, present, row)[NOTE]
+        alt_text = present["alt_text"] if present["alt_text"] == note.get("alt_text") else None
+        tags = [tag for tag in note.get("tags", ()) if tag in present["tags"]]
+        return {"file_name": file_name, NOTE: note | {"alt_text": alt_text, "tags": tags, "crc": None}}
 
-    def withdraw(self, rows: Mapping[str, Row]) -> None:
-        """Take these rows' captions out of their sidecars. Tags stay, since the user may have set the same."""
-        for name, row in rows.items():
-            packet = Packet(self.target(name))
-            packet.set_text(DESCRIPTION, without(_first(packet, DESCRIPTION), row["caption"]))
-            if _first(packet, ALT_TEXT) == _alt_text(row):
-                packet.set_text(ALT_TEXT, "")
-            self._save(name, packet)
+    def _is_untouched(self, file_name: str, row: Row | None) -> bool:
+        """Whether nes-hf made the sidecar, and nothing has written to it since."""
+        crc = row and row[NOTE].get("crc")
+        return crc is not None and self.target(file_name).is_file() and crc == checksum(self.target(file_name))
 
-    def remove(self, keys: Collection[str]) -> None:
-        """Take these photos' descriptions out of their sidecars."""
-        self.withdraw(self.read(keys))
+    def _copied(self, file_name: str) -> list[int]:
+        others = ((self.path / file_name).with_suffix(ending) for ending in (".xmp", ".XMP"))
+        return [checksum(path) for path in others if path.is_file()]
+
+    def compose(self, row: Row, earlier: Row | None, takes_back: bool) -> Row:
+        """Put the row's caption, alt text and tags in place of the earlier row's. Anyone else's always stay."""
+        name, before = row["file_name"], earlier[NOTE] if earlier else {}
+        exists = self.target(name).exists()
+        # A sidecar that is ours alone starts again from the photo, whose own metadata may have changed.
+        is_new = not exists or (takes_back and self._is_untouched(name, earlier))
+        sidecar = (Sidecar.new if is_new else Sidecar.open)(self.path / name)
+        if is_new and earlier and takes_back:
+            earlier = earlier | {NOTE: before | {"own": sidecar.caption}}
+        note = self._note(row, sidecar.caption, earlier if takes_back else None)
+        if row.get("review") and is_new:
+            self._composed[name] = None
+            return row | {NOTE: note | {"text": ""}}
+        if note["text"] != sidecar.caption:
+            sidecar.set_caption(note["text"])
+        if not is_new:
+            sidecar.remove_tags(before.get("tags", ()))
+        if sidecar.alt_text in ("", None if is_new else before.get("alt_text")):
+            sidecar.set_alt_text("" if row.get("review") else alt_text_of(row))
+            note["alt_text"] = sidecar.alt_text
+        note["tags"] = sidecar.add_tags(() if row.get("review") else row.get("tags", ()))
+        if earlier or not row.get("review"):
+            self._composed[name] = content = sidecar.to_bytes()
+            note |= {"crc": zlib.crc32(content), "copied": self._copied(name)} if is_new else {}
+        return row | {NOTE: note | {"text": sidecar.caption}}
+
+    def mend(self, file_name: str, row: Row | None) -> tuple[Row | None, bool]:
+        """Give a sidecar of version 0.2.0 what it hides, and notice a `photo.xmp` that has changed."""
+        photo, target = self.path / file_name, self.target(file_name)
+        if not target.exists():
+            return row, False
+        if self._is_untouched(file_name, row):
+            return row, row is not None and row[NOTE]["copied"] != self._copied(file_name)
+        sidecar, note = Sidecar.open(photo), dict(row[NOTE]) if row else {}
+        is_bare = sidecar.is_bare
+        if not (note.pop("may_hide", False) or is_bare):
+            return row, False
+        hidden = Sidecar.new(photo)
+        # One that an application began from the photo shares something with it, and lacks what the user took out.
+        shares = {sidecar.caption, *sidecar.tags} & {hidden.caption, *hidden.tags} - {"", *note.get("old_tags", ())}
+        may_hide = is_bare or not shares
+        is_ours = sidecar.caption == note.get("text", sidecar.alt_text) and not note.get("own")
+        restores = may_hide and is_ours and note.get("how") != "replace" and hidden.caption not in ("", sidecar.caption)
+        if restores:
+            sidecar.set_caption(hidden.caption)
+            note |= {"text": sidecar.caption, "own": sidecar.caption}
+        if may_hide and (sidecar.fill_in(hidden) or restores):
+            self._save(file_name, sidecar.to_bytes())
+        if is_bare and "old_tags" in note:
+            note["tags"] = [tag for tag in note["old_tags"] if tag not in hidden.tags]
+        return row and row | {NOTE: note}, restores and self.existing != "skip"

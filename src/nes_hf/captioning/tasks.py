@@ -1,0 +1,130 @@
+"""A share of a job's work, and what comes of it. Workers do these, and touch neither the output nor its ledger."""
+
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import NamedTuple
+
+from nes_hf.captioning.jobs import Job
+from nes_hf.captioning.ledger import Entry
+from nes_hf.data.inputs import Input, PhotoSet
+from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.storage import checksum
+from nes_hf.preparation.processes import Processes
+
+
+class Done(NamedTuple):
+    """A photo that has its row: the photo's CRC-32 and status at the time, and whether the row stays even so."""
+
+    crc: int | None
+    status: list[int]
+    is_kept: bool
+
+
+@dataclass(frozen=True)
+class Task:
+    """Photos whose rows go to one part, with those that are done already."""
+
+    photos: PhotoSet
+    done: Mapping[str, Done] = field(default_factory=dict)
+    part: str = ""
+    source: int = 0
+    share: tuple[int, int] = (0, 1)  # this worker takes every nth photo: its rank, and n
+
+
+@dataclass
+class Result:
+    """What came of some of a task's photos."""
+
+    part: str
+    source: int
+    entries: list[Entry] = field(default_factory=list)
+    done: dict[str, list[int] | None] = field(default_factory=dict)  # with its new status, if only that has changed
+    outdated: list[str] = field(default_factory=list)  # done, but only since the user edited its row
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    is_last: bool = False
+    damage: str = ""  # why the photos could not be read to their end
+
+
+def status_of(photo: Input) -> list[int]:
+    """Return what changes whenever a photo's file or its captions do, or nothing for a photo that is no file."""
+    if isinstance(photo.photo, bytes):
+        return []
+    found, captions = photo.photo.stat(), "\n".join(photo.captions).encode()
+    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns, *([zlib.crc32(captions)] if captions else [])]
+
+
+def crc_of(photo: Input) -> int:
+    """Return the CRC-32 of a photo and of the captions that are being checked."""
+    content = zlib.crc32(photo.photo) if isinstance(photo.photo, bytes) else checksum(photo.photo)
+    return zlib.crc32("\n".join(photo.captions).encode(), content)
+
+
+class _Work:
+    """One task under way."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.result = task, Result(task.part, task.source)
+        self.started: dict[str, Entry] = {}
+
+    def fail(self, file_name: str, reason: str) -> None:
+        self.result.failures.append((file_name, reason))
+
+    def _is_done(self, photo: Input) -> bool:
+        name, status = photo.file_name, status_of(photo)
+        done = self.task.done.get(name)
+        if done and (done.crc is None or (status and status == done.status)):
+            self.result.done[name] = None
+        elif (crc := crc_of(photo)) == (done and done.crc):
+            self.result.done[name] = status or None
+        elif done and done.is_kept:
+            self.result.done[name] = None
+            self.result.outdated.append(name)
+        else:
+            self.started[name] = Entry(name, None, source=self.task.source, crc=crc, status=status)
+        return name in self.result.done
+
+    def missing(self) -> Iterator[Input]:
+        """The photos that need a row. Each one's content is noted before it is read."""
+        (rank, count), seen = self.task.share, set[str]()
+        try:
+            for photo in islice(self.task.photos.photos(self.fail if not rank else lambda *_: None), rank, None, count):
+                if photo.file_name in seen:
+                    self.fail(photo.file_name, "An earlier photo has the same name.")
+                    continue
+                seen.add(photo.file_name)
+                with suppress(OSError):  # loading it will say what is wrong
+                    if self._is_done(photo):
+                        continue
+                yield photo
+        except NesError as error:
+            self.result.damage = "" if rank else str(error)
+
+
+def do_task(job: Job, task: Task, batch_size: int | None = None) -> Iterator[Result]:
+    """Do a job on a task's photos, and yield a result after each batch and at the end."""
+    work = _Work(task)
+    for rows in job.batches(work.missing(), work.fail, batch_size or job.batch_size):
+        for row in rows:
+            started = work.started.pop(row["file_name"], Entry(row["file_name"], None))
+            work.result.entries.append(replace(started, row=row, time=time.time()))
+        result, work.result = work.result, Result(task.part, task.source, damage=work.result.damage)
+        yield replace(result, damage="")
+    yield replace(work.result, is_last=True)
+
+
+def do_tasks(job: Job, tasks: Iterable[Task]) -> Iterator[Result]:
+    """Do the first process's tasks: alone, or with the others of `accelerate launch`, which all call this."""
+    processes = Processes()
+    if processes.count > 1:
+        given = processes.gather(list(tasks))[0]
+        if len(given) < processes.count and not any(task.part for task in given):
+            tasks = [replace(task, share=(processes.rank, processes.count)) for task in given]
+        else:
+            tasks = given[processes.rank :: processes.count]
+    own = (result for task in tasks for result in do_task(job, task))
+    while results := list(filter(None, processes.gather(next(own, None)))):
+        yield from results
