@@ -10,7 +10,7 @@ import tiny
 import torch
 
 import nes_hf
-from nes_hf.evaluation.calibration import fit_logistic
+from nes_hf.evaluation.logistic import fit_logistic
 from nes_hf.hub.loading import store_settings
 from nes_hf.modeling.confidence import probability
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
