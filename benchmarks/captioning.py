@@ -8,11 +8,11 @@ from common import Inputs, timed
 from PIL import Image
 
 from nes_hf import NesModel, load_model
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.captioning.batches import describe_batches
 from nes_hf.data.inputs import Input
-from nes_hf.modeling.devices import choose_device
+from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import load_photo
+from nes_hf.writers.nes import NesCaptioner
 
 
 @torch.no_grad()

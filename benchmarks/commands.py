@@ -8,9 +8,9 @@ from common import Inputs, run_python, timed
 from transformers import AutoModelForImageTextToText, AutoProcessor, SiglipVisionModel
 
 from nes_hf import evaluate_predictions
-from nes_hf.experiments.starter import ENCODER
-from nes_hf.modeling.devices import choose_dtype
+from nes_hf.modeling.hardware import choose_dtype
 from nes_hf.modeling.photos import load_photo
+from nes_hf.research.starter import ENCODER
 
 PHOTOS = 500
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

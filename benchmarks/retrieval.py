@@ -7,10 +7,10 @@ import torch
 from common import Inputs, timed
 
 from nes_hf import load_model
+from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.noise import Noise
 from nes_hf.modeling.datastore import build_index
-from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 from nes_hf.preparation.indexing import build_datastore, search_many
-from nes_hf.preparation.noise import Noise
 
 
 def recall(found: torch.Tensor, keys: torch.Tensor, queries: torch.Tensor) -> float:

@@ -9,8 +9,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad
 
 from nes_hf import NesModel
-from nes_hf.modeling.devices import choose_device, choose_dtype
-from nes_hf.preparation.noise import Noise
+from nes_hf.features.noise import Noise
+from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.training.arguments import merge_settings, split_settings
 from nes_hf.training.batches import CaptionBatches
 from nes_hf.training.examples import Examples

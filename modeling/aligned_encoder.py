@@ -15,10 +15,10 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedTokeniz
 
 from .encoders import Calibration, Encoder
 from .errors import loading
-from .hub_names import Hub, auto_options, split_revision
-from .int8 import use_int8
-from .ownership import ATTRIBUTES, NO_CONVERSION
+from .hardware import use_int8
+from .hub import Hub, auto_options, split_revision
 from .photos import View
+from .saving import ATTRIBUTES, NO_CONVERSION
 from .storage import FORMAT_VERSION, check_version, copy_files, digest, folder_digests, read_json, write_json
 
 SETTINGS = "aligned.json"

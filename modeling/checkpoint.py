@@ -17,22 +17,21 @@ from .choosing import Chooser
 from .configuration_nes import NesConfig
 from .constraints import Spellings
 from .datastore import Datastore
+from .decoder import Guide, token_rarity
 from .detection import Detector
 from .encoders import Calibration, Encoder
 from .entities import Reading, Vocabulary
 from .errors import NesError, loading
-from .guidance import Guide, token_rarity
-from .hub_names import Hub, split_revision
+from .hub import Hub, split_revision, upload_repository
 from .lessons import count_sentences
 from .migration import EmbedCorpus, embed_corpus
 from .ngrams import Rarity, count_ngrams
 from .objects import OBJECT_NAMES
-from .ownership import saving_into
 from .parts import HUB_OPTIONS, Parts, fetch_checkpoint, seal_draft
 from .processing_nes import NesProcessor, tidy
+from .saving import saving_into
 from .storage import read_json, write_json
 from .terms import TermList, words_of
-from .uploads import upload_repository
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from .confidence import Evidence, calibrated, clean_signals, object_chances, object_of
+from .configuration_nes import SelectionSettings
 from .description import Description
 from .drafts import Draft
 from .entities import Vocabulary
 from .ngrams import Rarity
 from .selection import agreement, colour_support, repeats_noun
-from .settings import SelectionSettings
 from .terms import TermList, words_of
 
 WORD_WORTH = 0.08  # of each word of a candidate, when a full caption is asked for

@@ -14,7 +14,7 @@ from torch import nn
 
 from .encoders import Calibration, Encoder, calibration_from_logits
 from .errors import NesError, loading
-from .hub_names import Hub, split_revision
+from .hub import Hub, split_revision
 from .photos import View
 from .storage import copy_files, digest, folder_digests, read_json
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
 from .errors import NesError, loading
-from .ownership import ATTRIBUTES, NO_CONVERSION, saving_into
+from .saving import ATTRIBUTES, NO_CONVERSION, saving_into
 from .storage import read_json, read_manifest, verify_files, write_json, write_manifest
 from .terms import TermList, words_of
 

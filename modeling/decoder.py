@@ -1,19 +1,150 @@
-"""GPT-2 behind a soft prefix: its adapter, its input layout, and generation that reads each prompt once."""
+"""GPT-2 behind a soft prefix: its adapter, its input layout, and a guided beam search that reads a prompt once."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy, layer_norm, linear
-from transformers import DynamicCache, GenerationConfig, GPT2Config, GPT2LMHeadModel, LogitsProcessorList
+from torch.nn.functional import cross_entropy, layer_norm, linear, pad
+from torch.nn.utils.rnn import pad_sequence
+from transformers import (
+    DynamicCache,
+    GenerationConfig,
+    GPT2Config,
+    GPT2LMHeadModel,
+    LogitsProcessor,
+    LogitsProcessorList,
+)
 from transformers.pytorch_utils import Conv1D
 
-from .beams import CACHE, beam_search, is_plain_beam_search
 from .configuration_nes import NesConfig
 from .errors import NesError
-from .guidance import Guide
+
+LONGEST_MATCH = 3  # tokens, so that with the next one the n-grams are CIDEr's
+CONTENT_RARITY = 2.0  # in nats; "with" and "the" are commoner, and may be repeated
+
+
+def token_rarity(captions: Sequence[Sequence[int]], vocabulary_size: int) -> torch.Tensor:
+    """Return each token's inverse document frequency among tokenized captions, in nats."""
+    counts = torch.tensor([token for tokens in captions for token in set(tokens)], dtype=torch.long)
+    return (len(captions) / (counts.bincount(minlength=vocabulary_size) + 1)).log().clamp(min=0)
+
+
+class Guide(LogitsProcessor):
+    """Rewards each next token by how many retrieved captions continue the last few tokens with it.
+
+    `retrieved` holds the tokenized captions for each prompt, each closed by the token `end`.
+    """
+
+    def __init__(
+        self,
+        retrieved: Sequence[Sequence[Sequence[int]]],
+        rarity: torch.Tensor,
+        end: int,
+        weight: float,
+        repeat_penalty: float,
+    ) -> None:
+        joined = [torch.tensor([end, *(token for tokens in texts for token in tokens)]) for texts in retrieved]
+        self.texts = pad_sequence(joined, batch_first=True, padding_value=-1).to(rarity.device)
+        self.weights = torch.tensor([weight / max(1, len(texts)) for texts in retrieved], device=rarity.device)
+        self.rarity, self.end, self.repeat_costs = rarity, end, repeat_penalty * (rarity > CONTENT_RARITY)
+
+    def steer(self, log_probs: torch.Tensor, tokens: torch.Tensor, prompts: torch.Tensor) -> torch.Tensor:
+        """Return new log_probs (prompts, beams, vocabulary) after tokens (prompts, beams, length) of those prompts."""
+        texts, written = self.texts[prompts][:, None], pad(tokens, (1, 0), value=self.end)
+        following = texts[..., 1:].expand(-1, tokens.shape[1], -1)
+        matching = following >= 0
+        matches = matching.float()
+        for back in range(1, min(LONGEST_MATCH, written.shape[-1]) + 1):
+            earlier = pad(texts, (back - 1, 0), value=-1)[..., : following.shape[-1]]
+            matching = matching & (earlier == written[..., -back, None])
+            matches += matching
+        rewards = torch.zeros_like(log_probs).scatter_add_(-1, following.clamp(min=0), matches.to(log_probs.dtype))
+        rewards *= self.rarity * self.weights[prompts, None, None]
+        return log_probs + rewards.scatter_(-1, tokens, -self.repeat_costs[tokens].to(rewards.dtype))
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        shape = (len(self.texts), len(scores) // len(self.texts))
+        prompts = torch.arange(len(self.texts), device=scores.device)
+        return self.steer(scores.unflatten(0, shape), input_ids.unflatten(0, shape), prompts).flatten(0, 1)
+
+
+_UNDERSTOOD = {
+    *("num_beams", "num_return_sequences", "max_new_tokens", "length_penalty", "use_cache", "transformers_version"),
+    *("bos_token_id", "eos_token_id", "pad_token_id", "_from_model_config"),
+}
+_NEVER = -1e9
+# transformers renamed this argument within version 5, and earlier releases swallow the new name without a word.
+CACHE = "cache" if "cache" in inspect.signature(GPT2LMHeadModel.forward).parameters else "past_key_values"
+
+
+def is_plain_beam_search(settings: GenerationConfig) -> bool:
+    """Return whether `beam_search` understands all that these settings ask for."""
+    asked = {name for name, value in settings.to_diff_dict().items() if value is not False and value is not None}
+    return (
+        asked <= _UNDERSTOOD
+        and settings.use_cache
+        and (settings.num_beams or 1) > 1
+        and isinstance(settings.eos_token_id, int)
+    )
+
+
+def _take(values: torch.Tensor, beams: torch.Tensor) -> torch.Tensor:
+    """values (prompts, beams, n) at beams (prompts, k)."""
+    return values.take_along_dim(beams[..., None], 1)
+
+
+def beam_search(
+    decoder: GPT2LMHeadModel,
+    embeds: torch.Tensor,
+    mask: torch.Tensor,
+    settings: GenerationConfig,
+    guide: Guide | None = None,
+) -> torch.Tensor:
+    """Return new tokens, (prompts * returned, length), after left-padded embeds (prompts, length, width)."""
+    width, end, limit, device = settings.num_beams, settings.eos_token_id, settings.max_new_tokens, embeds.device
+    penalty = 1.0 if settings.length_penalty is None else settings.length_penalty
+    cache, positions = DynamicCache(config=decoder.config), (mask.cumsum(1) - 1).clamp(min=0)
+    run = partial(decoder.transformer, **{CACHE: cache})
+    hidden = run(inputs_embeds=embeds, attention_mask=mask, position_ids=positions)[0][:, -1:]
+
+    best = torch.full((len(embeds), width, limit), end, device=device)
+    best_scores = torch.full((len(embeds), width), _NEVER, device=device)
+    # For the prompts still running: their rows, and each beam's tokens, log-probability and visible positions.
+    rows, tokens = torch.arange(len(embeds), device=device), best[:, :1, :0]
+    scores, visible, last = best_scores.new_zeros(len(embeds), 1), mask.bool()[:, None], positions[:, -1:]
+    for length in range(1, limit + 1):
+        log_probs = decoder.lm_head(hidden).float().log_softmax(-1)
+        log_probs = guide.steer(log_probs, tokens, rows) if guide else log_probs
+        scores, chosen = (
+            log_probs.add_(scores[..., None]).flatten(1).topk(2 * width)
+        )  # twice, since up to half of them end here
+        parents, new = chosen // log_probs.shape[-1], chosen % log_probs.shape[-1]
+        tokens, ended = torch.cat([_take(tokens, parents), new[..., None]], -1), (new == end) | (length == limit)
+
+        finished = (scores / length**penalty).masked_fill(~ended, _NEVER)[:, :width]
+        best_scores[rows], order = torch.cat([best_scores[rows], finished], 1).topk(width)
+        best[rows] = _take(torch.cat([best[rows], pad(tokens[:, :width], (0, limit - length), value=end)], 1), order)
+
+        scores, order = scores.masked_fill(ended, _NEVER).topk(width)
+        tokens, visible = _take(tokens, order), _take(visible, parents.gather(1, order))
+        hopeful = (scores[:, 0] / length**penalty > best_scores[rows, -1]) & (length < limit)
+        if not hopeful.any():
+            break
+        if not hopeful.all():
+            rows, tokens, scores, visible, last = (tensor[hopeful] for tensor in (rows, tokens, scores, visible, last))
+            cache.batch_select_indices(hopeful.nonzero()[:, 0])
+        visible = torch.cat([visible, torch.eye(width, dtype=torch.bool, device=device).expand(len(rows), -1, -1)], -1)
+        bias = embeds.new_zeros(visible.shape).masked_fill(~visible, torch.finfo(embeds.dtype).min)[:, None]
+        places = (last + length).expand(-1, width)
+        hidden = run(tokens[..., -1].contiguous(), attention_mask=bias, position_ids=places)[0]
+
+    returned = best[:, : settings.num_return_sequences or 1].flatten(0, 1)
+    return returned[:, : int((returned != end).sum(1).max()) + 1]
+
 
 CACHED_LOGITS = 1 << 19  # so many at a time stay in a CPU's cache through the softmax and its gradient
 

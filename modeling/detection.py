@@ -9,9 +9,9 @@ import torch
 import transformers
 from PIL import Image
 
-from .devices import choose_dtype
 from .errors import loading
-from .hub_names import Hub, auto_options, split_revision
+from .hardware import choose_dtype
+from .hub import Hub, auto_options, split_revision
 from .objects import OBJECTS
 from .terms import TermList
 

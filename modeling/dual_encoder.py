@@ -17,11 +17,10 @@ from transformers.utils import cached_file
 
 from .encoders import Calibration, Encoder, calibration_from_logits
 from .errors import NesError, loading
-from .hub_names import Hub, auto_options, split_revision
-from .int8 import Int8Mlp, use_int8
+from .hardware import Int8Mlp, use_int8
+from .hub import Hub, auto_options, split_revision
 from .photos import View
-from .regions import pool_regions
-from .siglip_towers import run_photo_tower, run_text_tower
+from .siglip import pool_regions, run_photo_tower, run_text_tower
 from .storage import copy_files, digest, folder_digests, read_json
 
 # Classes that load one tower from the whole checkpoint. Any other model type is loaded whole.

@@ -20,18 +20,17 @@ from .detection import Verdicts
 from .drafts import Draft, revise_entities, write_until_enough
 from .entities import Reading, sort_entities
 from .errors import NesError
+from .features import Embedded
 from .finishing import Finisher, check_length_name
+from .hardware import onednn_matmul
 from .image_kinds import are_blank
 from .modality_gap import match_moments, project_onto_captions
-from .onednn import onednn_matmul
 from .photos import PhotoSource, load_photo
 from .pipeline_nes import NesPipeline  # noqa: F401  (transformers fetches only the files that this one imports)
-from .prefix import Fusion, Mapper
+from .prefix import Fusion, Mapper, Suppression
 from .processing_nes import as_list
-from .regions import Embedded
 from .selection import varied_prompts
 from .storage import check_version
-from .suppression import Suppression
 from .taught_captions import TaughtCaptions
 from .wording import shortened
 

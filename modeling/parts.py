@@ -16,15 +16,13 @@ from .encoder_kinds import load_encoder, save_encoder
 from .encoders import Encoder
 from .entities import Vocabulary
 from .errors import NesError, loading
-from .hub_names import Hub
+from .hub import Hub, card_without_secrets, history_without_secrets
 from .image_kinds import KINDS_FILE, ImageKinds
 from .lessons import FOLDER, RECORD, TENSORS, Lessons
 from .migration import ALIGNED_STARTER, EmbedCorpus, embed_again, embed_corpus, is_of_aligned_starter
-from .ownership import ATTRIBUTES, NO_CONVERSION
-from .privacy import card_without_secrets, history_without_secrets
 from .processing_nes import NesProcessor
+from .saving import ATTRIBUTES, NO_CONVERSION, mend_if_torn
 from .storage import MANIFEST, files_under, read_json, read_manifest, verify_files, write_json, write_manifest
-from .switching import mend_if_torn
 from .term_vectors import load_vocabulary, save_vocabulary
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")

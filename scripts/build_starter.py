@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from nes_hf.experiments.starter import build_starter
+from nes_hf.research.starter import build_starter
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.checking.checker import Check, Checker
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.chair import invented
 from nes_hf.evaluation.false_captions import read_contrasts
 from nes_hf.evaluation.tally import auc
+from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.terms import words_of
-from nes_hf.preparation.embedding import embed_captions
+from nes_hf.writers.nes import NesCaptioner
 
 CHECKED_KINDS = ("add_att", "add_obj", "replace_att", "replace_obj")
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from nes_hf import load_model, teach
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.modeling.terms import TermList
 from nes_hf.teaching.names import embed_names
+from nes_hf.writers.nes import NesCaptioner
 
 SURE = 0.8
 FOOD = {"banana", "apple", "sandwich", "orange", "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "bowl"}

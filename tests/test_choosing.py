@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from nes_hf.modeling.choosing import Chooser
+from nes_hf.modeling.configuration_nes import SelectionSettings
 from nes_hf.modeling.constraints import Constraints
 from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.detection import Finding
@@ -15,7 +16,6 @@ from nes_hf.modeling.drafts import Draft
 from nes_hf.modeling.entities import Reading, Vocabulary
 from nes_hf.modeling.ngrams import Rarity
 from nes_hf.modeling.selection import varied_prompts
-from nes_hf.modeling.settings import SelectionSettings
 from nes_hf.modeling.terms import TermList
 
 NOUNS = TermList.from_lines(["dog", "cat", "bus", "lawn"])

@@ -11,7 +11,6 @@ from safetensors.torch import load_file
 from test_training import as_flags
 
 import nes_hf
-from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.cases import Case, Intervention, phrase_span, stored_rows
 from nes_hf.counterfactual.gender import skew
 from nes_hf.counterfactual.phrases import names_phrase
@@ -19,6 +18,7 @@ from nes_hf.counterfactual.regions import place_box
 from nes_hf.evaluation.masked import ndcg
 from nes_hf.modeling.photos import load_photo
 from nes_hf.training.stage_two import Regularised
+from nes_hf.writers.kinds import load_captioner
 
 EXACT = {"precision": "float32", "disable_tqdm": True, "use_cpu": True}
 

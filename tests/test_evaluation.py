@@ -13,19 +13,19 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import nes_hf
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.data.captions import Caption
 from nes_hf.data.recipes import RECIPES
-from nes_hf.evaluation.analyses import retrieval_figures
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.comparison import compare
-from nes_hf.evaluation.misleading import predict_misled, tally_misled
 from nes_hf.evaluation.modules import module_path
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.evaluation.tally import Tally, auc
 from nes_hf.evaluation.tokenizer import tokenize
-from nes_hf.experiments.plans import read_plan
 from nes_hf.modeling.objects import OBJECTS
+from nes_hf.research.analyses import retrieval_figures
+from nes_hf.research.misleading import predict_misled, tally_misled
+from nes_hf.research.plans import read_plan
+from nes_hf.writers.nes import NesCaptioner
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="there is no Java")
 REFERENCES = {1: ["A man walks two dogs.", "A guy in a park."], 2: ["A baby elephant eats a hot dog."]}
@@ -216,7 +216,7 @@ def test_an_experiment_runs_every_baseline_sweeps_and_resumes(cli, world, flags,
     scores = json.loads((tmp_path / "table.json").read_text())["systems"]
     assert len(scores) == 8 and scores["nearest"]["cider"] > scores["capdec"]["cider"]
     assert nes_hf.load_model(tmp_path / "runs" / "ifcap").config.caption_from == "nearest"
-    monkeypatch.setattr("nes_hf.experiments.experiment.predict", None)
+    monkeypatch.setattr("nes_hf.research.experiment.predict", None)
     monkeypatch.setattr("nes_hf.training.run.stage_one", None)
     assert (tmp_path / "table.md").read_text() in cli(*command)[1]
 

@@ -10,19 +10,19 @@ from torch.testing import assert_close
 from transformers import LogitsProcessorList
 
 import nes_hf
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
 from nes_hf.evaluation.masked import tally_main_objects
 from nes_hf.modeling.confidence import RegionEvidence
 from nes_hf.modeling.datastore import Datastore, build_index
+from nes_hf.modeling.decoder import Guide
 from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.entities import Reading, Vocabulary
-from nes_hf.modeling.guidance import Guide
-from nes_hf.modeling.regions import pool_regions, region_masks
 from nes_hf.modeling.selection import colour_support, repeats_noun
+from nes_hf.modeling.siglip import pool_regions, region_masks
 from nes_hf.modeling.terms import TermList
+from nes_hf.writers.nes import NesCaptioner
 
 
 @pytest.mark.parametrize("side", [2, 7, 14, 16, 27])

@@ -5,12 +5,12 @@ import json
 import tiny
 
 import nes_hf
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.kinds import CAPTIONERS
 from nes_hf.data.outputs import OUTPUTS
 from nes_hf.data.outputs.base import LineOutput
 from nes_hf.modeling.aligned_encoder import AlignedEncoder
 from nes_hf.modeling.encoder_kinds import ENCODERS
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.kinds import CAPTIONERS
 
 
 def test_a_new_output_is_written_and_resumed(cli, checkpoint, photos, tmp_path, monkeypatch):

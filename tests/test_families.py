@@ -7,8 +7,8 @@ import transformers
 from tiny_families import BUILDERS, END_OF_TURN, write_family
 
 import nes_hf
-from nes_hf.captioners.families import FAMILIES
 from nes_hf.modeling.terms import words_of
+from nes_hf.writers.families import FAMILIES
 
 PHOTOS = [tiny.photo("dog", "grass"), tiny.photo("cat", "beach").resize((40, 120))]
 PROMPTS = {"florence2": "<CAPTION>", "paligemma": "<image>caption en"}

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from nes_hf.modeling.onednn import OneDnnMatmul
+from nes_hf.modeling.hardware import OneDnnMatmul
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 

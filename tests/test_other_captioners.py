@@ -9,11 +9,11 @@ import torch
 import transformers
 
 import nes_hf
-from nes_hf.captioners.checked import Written, rejected_forms
 from nes_hf.checking.checker import Check
 from nes_hf.checking.claims import Claim
 from nes_hf.demo.page import EXAMPLE
 from nes_hf.modeling.terms import words_of
+from nes_hf.writers.checked import Written, rejected_forms
 
 WRITERS = {
     "chat": tiny.write_chat_captioner,

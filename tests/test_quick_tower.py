@@ -7,11 +7,10 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import nes_hf
+from nes_hf.features.embedding import encode_photo_files
 from nes_hf.modeling.encoder_kinds import load_encoder
-from nes_hf.modeling.int8 import Int8Mlp
-from nes_hf.modeling.siglip_towers import run_photo_tower
-from nes_hf.modeling.token_merging import merge, merge_targets
-from nes_hf.preparation.embedding import encode_photo_files
+from nes_hf.modeling.hardware import Int8Mlp
+from nes_hf.modeling.siglip import merge, merge_targets, run_photo_tower
 
 
 @pytest.fixture

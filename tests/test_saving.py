@@ -13,9 +13,8 @@ from pathlib import Path
 import pytest
 
 import nes_hf
-from nes_hf.modeling.ownership import saving_into, written_files
+from nes_hf.modeling.saving import mend_if_torn, saving_into, written_files
 from nes_hf.modeling.storage import files_under
-from nes_hf.modeling.switching import mend_if_torn
 
 STORED = Path(__file__).parent / "stored" / "v1"
 OLD = {"config.json": "1", "weights": "1", "store/index": "1", "only/old": "1"}

@@ -12,12 +12,12 @@ from huggingface_hub import ModelCard
 from PIL import Image
 
 import nes_hf
-from nes_hf.experiments.paraphrasing import paraphrase
 from nes_hf.hub.loading import _PACKAGED, locate
 from nes_hf.modeling.datastore import text_mark
 from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.migration import ALIGNED_STARTER, ALIGNED_STARTER_FINGERPRINT
 from nes_hf.modeling.terms import words_of
+from nes_hf.research.paraphrasing import paraphrase
 
 ROOT = Path(__file__).parent.parent
 CAT = ROOT / "docs" / "images" / "cat.jpg"

@@ -10,8 +10,8 @@ from PIL import Image
 
 import nes_hf
 from nes_hf.data.shards import Shards
+from nes_hf.features.embedding import embed_captions
 from nes_hf.preparation.diffusion import Diffuser
-from nes_hf.preparation.embedding import embed_captions
 from nes_hf.training.arguments import merge_settings, split_settings
 from nes_hf.training.examples import Preparer
 from nes_hf.training.images import load_images

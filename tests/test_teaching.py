@@ -12,7 +12,6 @@ import torch
 from torch.nn.functional import normalize
 
 import nes_hf
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.demo.describing import knowing_names
 from nes_hf.modeling.entities import Vocabulary
 from nes_hf.modeling.taught_names import Name, TaughtNames, find_slot, singled_out
@@ -20,6 +19,7 @@ from nes_hf.modeling.taught_sentences import TaughtSentences
 from nes_hf.modeling.terms import TermList
 from nes_hf.modeling.wording import with_name
 from nes_hf.teaching.finding import find_names
+from nes_hf.writers.nes import NesCaptioner
 
 # The toy encoder knows no breeds, so each is described by a word that it does know.
 PETS = "Boston terrier,dog,dog\nÉgyptien <b>,cat,cat\n"

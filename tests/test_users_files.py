@@ -227,6 +227,7 @@ def test_names_match_with_their_accents_joined_or_apart(write, tmp_path, on_disk
     instances = {
         "categories": [{"id": 1, "name": normalize(on_disk, "éclair")}],
         "annotations": [{"image_id": stems[0], "category_id": 1}],
+        "images": [{"id": stem} for stem in stems],
     }
     objects = write("objects.txt", normalize(in_file, "éclair\ncrêpe\n"))
     benchmark = Benchmark.load(source, write("instances.json", instances), objects)

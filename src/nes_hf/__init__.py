@@ -21,7 +21,7 @@ _HOMES = {
     "export": "hub.publishing",
     "fit_encoder": "preparation.fitting",
     "index": "preparation.indexing",
-    "load_captioner": "captioners.kinds",
+    "load_captioner": "writers.kinds",
     "load_model": "hub.loading",
     "push": "hub.publishing",
     "synthesize": "preparation.synthesis",

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from nes_hf.captioners.base import Captioner, Prepared
 from nes_hf.data.inputs import Fail, Input
 from nes_hf.data.outputs import Row
 from nes_hf.modeling.errors import NesError
+from nes_hf.writers.base import Captioner, Prepared
 
 
 def prepared_batches(

@@ -7,9 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.kinds import load_captioner
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.captioning.batches import describe_batches, prepared_batches
 from nes_hf.checking.checker import Checker
 from nes_hf.data.digests import content_digest
@@ -18,6 +15,9 @@ from nes_hf.data.outputs import Row
 from nes_hf.hub.loading import identity_of, model_digest
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import digest
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.kinds import load_captioner
+from nes_hf.writers.nes import NesCaptioner
 
 DETAILS = ("entity_scores", "retrieved_captions", "noun_confidence", "taught_names")
 

@@ -22,8 +22,8 @@ from nes_hf.data.destinations import started_over
 from nes_hf.data.inputs import PhotoSet
 from nes_hf.data.outputs import Output, Row, Sidecars
 from nes_hf.data.outputs.base import flat
+from nes_hf.features.processes import Processes
 from nes_hf.modeling.errors import NesError
-from nes_hf.preparation.processes import Processes
 
 Watch = Callable[[list[Row]], None]  # is shown every row of these photos, earlier runs' too
 

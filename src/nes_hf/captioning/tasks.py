@@ -11,9 +11,9 @@ from typing import NamedTuple
 from nes_hf.captioning.jobs import Job
 from nes_hf.captioning.ledger import Entry
 from nes_hf.data.inputs import Input, PhotoSet
+from nes_hf.features.processes import Processes
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import checksum
-from nes_hf.preparation.processes import Processes
 
 
 class Done(NamedTuple):

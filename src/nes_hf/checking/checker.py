@@ -15,6 +15,7 @@ import torch
 from nes_hf.checking.chances import WEIGHTS, claim_chances
 from nes_hf.checking.claims import Claim, find_claims
 from nes_hf.checking.signals import ClaimEvidence, Weighed, Word
+from nes_hf.features.embedding import embed_captions
 from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.confidence import Evidence
 from nes_hf.modeling.datastore import Entry
@@ -27,7 +28,6 @@ from nes_hf.modeling.selection import COLOURS
 from nes_hf.modeling.taught_names import LEAST_CHANCE, LEAST_LISTED
 from nes_hf.modeling.taught_sentences import DOMAIN_LEAD, nearness
 from nes_hf.modeling.terms import words_of
-from nes_hf.preparation.embedding import embed_captions
 
 logger = logging.getLogger(__name__)
 

@@ -43,8 +43,8 @@ def run(analysis: str, **flags: Any) -> None:
 
         figures = skew(shared.take_source(flags), **flags)
     else:
-        from nes_hf.evaluation.analyses import filtering_strategies, retrieval_quality
         from nes_hf.hub.loading import load_model
+        from nes_hf.research.analyses import filtering_strategies, retrieval_quality
 
         benchmark, images = shared.take_benchmark(flags), flags.pop("images")
         if analysis == "filtering":

@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(**flags: Any) -> int:
     """Caption the photos, and return 1 if some were skipped."""
     from nes_hf.captioning.run import caption_photos
-    from nes_hf.preparation.processes import Processes
+    from nes_hf.features.processes import Processes
 
     summary = caption_photos(**shared.parse_detector(shared.parse_settings(flags)))
     if Processes().is_main and (summary.failed or flags.keys() & {"output", "format", "min_confidence"}):

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(**flags: Any) -> None:
     """Carry out the plan and print its tables."""
-    from nes_hf.experiments.experiment import run_experiment
+    from nes_hf.research.experiment import run_experiment
 
     variables = shared.parse_settings(flags).pop("settings", {})
     for name, text in run_experiment(variables=variables, **flags).items():

@@ -10,8 +10,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nes_hf.captioners.base import Captioner, token_log_probs
-from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.cases import phrase_span
 from nes_hf.counterfactual.regions import Box, black_out, outline
 from nes_hf.data.destinations import check_new_file
@@ -21,6 +19,8 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import name_beside
 from nes_hf.modeling.terms import check_length
+from nes_hf.writers.base import Captioner, token_log_probs
+from nes_hf.writers.kinds import load_captioner
 
 SIDE = 448  # at which photos are explained
 LEGEND = (

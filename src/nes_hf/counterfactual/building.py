@@ -10,9 +10,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.kinds import load_captioner
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.counterfactual import grounding
 from nes_hf.counterfactual.cases import KIND, Row, caption_rows, stored_rows
 from nes_hf.counterfactual.grounding import Subject
@@ -22,15 +19,18 @@ from nes_hf.data.captions import Source
 from nes_hf.data.digests import content_digest, input_digests
 from nes_hf.data.shards import Shards
 from nes_hf.data.sheets import write_sheet
+from nes_hf.features.processes import Processes
 from nes_hf.hub.loading import STARTER, identity_of, locate
 from nes_hf.modeling.detection import Detector
-from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import MANIFEST, digest, read_json, replacing, write_json
 from nes_hf.preparation.diffusion import Diffuser
-from nes_hf.preparation.processes import Processes
 from nes_hf.preparation.synthesis import stored_images
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.kinds import load_captioner
+from nes_hf.writers.nes import NesCaptioner
 
 logger = logging.getLogger(__name__)
 

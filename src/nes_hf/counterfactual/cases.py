@@ -7,10 +7,10 @@ from typing import Any, Generic
 
 from tqdm import tqdm
 
-from nes_hf.captioners.base import Captioner, Encoding
 from nes_hf.counterfactual.phrases import occurrences
 from nes_hf.data.shards import Shards
 from nes_hf.modeling.errors import NesError
+from nes_hf.writers.base import Captioner, Encoding
 
 KIND = "counterfactuals"
 Row = dict[str, Any]

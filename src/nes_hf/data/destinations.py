@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.ownership import written_files
+from nes_hf.modeling.saving import written_files
 from nes_hf.modeling.storage import name_beside
 
 logger = logging.getLogger(__name__)

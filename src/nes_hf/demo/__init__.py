@@ -4,12 +4,12 @@ import os
 import socket
 from typing import Any
 
-from nes_hf.captioners.kinds import load_captioner
 from nes_hf.demo.account import CSS, description_html
 from nes_hf.demo.describing import describe_canvas
 from nes_hf.demo.page import build_demo
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError, require
+from nes_hf.writers.kinds import load_captioner
 
 __all__ = ["CSS", "build_demo", "describe_canvas", "description_html", "launch"]
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from PIL import Image
 
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.data.name_lists import parse_names
 from nes_hf.demo.account import description_html, with_boxes
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.photos import load_photo
-from nes_hf.teaching.run import add_lessons
+from nes_hf.teaching.adding import add_lessons
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.nes import NesCaptioner
 
 MOST_NAMES = 200
 NO_PHOTO = "<p>Drop a photo anywhere on the page, or press Upload.</p>"

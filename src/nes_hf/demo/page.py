@@ -7,8 +7,6 @@ from typing import Any
 
 from PIL import Image
 
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.captioning.jobs import DETAILS
 from nes_hf.data.outputs import Csv
 from nes_hf.demo.account import message_html
@@ -16,6 +14,8 @@ from nes_hf.demo.describing import NO_PHOTO, describe_canvas, knowing_names, wor
 from nes_hf.modeling.errors import NesError, printable, require
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import load_photo
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.nes import NesCaptioner
 
 EXAMPLE = Path(__file__).with_name("example.jpg")  # by Stefan van der Walt, CC0
 MOST_PHOTOS, SIDE = 100, 1024

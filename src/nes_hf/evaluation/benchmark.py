@@ -86,11 +86,10 @@ class Benchmark:
         if instances and (unknown := [key for key in items if key not in annotated]):
             if len(unknown) == len(items):
                 raise NesError(f"The instances are of other images than the references, which have {some(unknown)}.")
-            if any(size for size, _ in annotated.values()):  # a file with no `images` leaves out those with no object
-                raise NesError(
-                    f"{len(unknown)} images are not in the instances, so their true objects would count as invented: "
-                    f"{some(unknown)}. Give --instances their file too, or list them under its `images`."
-                )
+            raise NesError(
+                f"{len(unknown)} images are not in the instances, so their true objects would count as invented: "
+                f"{some(unknown)}. Give --instances their file too, or list them under its `images`."
+            )
         objects = object_list(synonyms)
         for key, item in items.items():
             classes = [instance.name for instance in annotated[key].instances] if key in annotated else []

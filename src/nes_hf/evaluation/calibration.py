@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.checking.checker import Checker
 from nes_hf.counterfactual.main_objects import MaskedObject
 from nes_hf.evaluation.benchmark import Benchmark, Item
@@ -21,6 +20,7 @@ from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.tags import possible_objects
 from nes_hf.preparation.non_photos import draw_non_photos
+from nes_hf.writers.nes import NesCaptioner
 
 NON_PHOTOS = 60
 

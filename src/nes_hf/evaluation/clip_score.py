@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
+from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.hub.loading import open_encoders
-from nes_hf.modeling.devices import choose_device
+from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import PhotoSource
-from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 
 
 def clip_scores(captions: Sequence[str], photos: Sequence[PhotoSource], encoder: str = "ViT-B-32") -> list[float]:

@@ -57,7 +57,7 @@ def _check_overlap(benchmark: Benchmark, training_captions: str | None, running:
         entries = Datastore.load(Path(running["datastore"])).entries()
         benchmark.check_overlap(((entry.caption, entry.image_id) for entry in entries), "The datastore")
     elif "model" in running:
-        from nes_hf.captioners.kinds import load_captioner
+        from nes_hf.writers.kinds import load_captioner
 
         benchmark.check_overlap(load_captioner(running["model"]).known_captions(), "The datastore")
 
@@ -65,8 +65,8 @@ def _check_overlap(benchmark: Benchmark, training_captions: str | None, running:
 def _masked_scores(
     folder: str, decoding: Sequence[str], attribution: bool, gender: bool, running: dict[str, Any]
 ) -> dict[str, Any]:
-    from nes_hf.captioners.kinds import load_captioner
     from nes_hf.evaluation.masked import add_attribution, tally_masked
+    from nes_hf.writers.kinds import load_captioner
 
     captioner, results = load_captioner(running.pop("model", "starter"), **running), {}
     for name in decoding:
@@ -119,8 +119,8 @@ def evaluate(
         if predictions:
             _check_overlap(benchmark, training_captions, running)
         else:
-            from nes_hf.captioners.kinds import load_captioner
             from nes_hf.evaluation.running import predict
+            from nes_hf.writers.kinds import load_captioner
 
             _check_overlap(benchmark, training_captions, {})
             name = running.pop("model", "starter")

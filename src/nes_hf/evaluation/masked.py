@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from nes_hf.captioners.base import Captioner
 from nes_hf.counterfactual.attribution import contributions, decoy
 from nes_hf.counterfactual.cases import Row, caption_rows, phrase_span, stored_rows
 from nes_hf.counterfactual.gender import gender_of, names_male
@@ -19,6 +18,7 @@ from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.tally import Tally
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.photos import load_photo
+from nes_hf.writers.base import Captioner
 
 DECOYS = 4
 DECODING: dict[str, dict[str, Any]] = {  # appendix A.1

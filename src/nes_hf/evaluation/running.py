@@ -7,9 +7,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from nes_hf.captioners.base import Captioner, Encoding
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.modeling.photos import PhotoSource
+from nes_hf.writers.base import Captioner, Encoding
 
 BATCH = 32
 

@@ -9,8 +9,8 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from nes_hf.modeling.errors import printable
+from nes_hf.modeling.hub import without_secrets
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.privacy import without_secrets
 from nes_hf.modeling.storage import MANIFEST, read_json
 
 USAGE = """```python

@@ -9,10 +9,10 @@ from huggingface_hub import try_to_load_from_cache
 from nes_hf.data.digests import content_digest
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import Datastore
-from nes_hf.modeling.devices import choose_device, decoder_dtype
 from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.encoders import Encoder
-from nes_hf.modeling.hub_names import split_revision
+from nes_hf.modeling.hardware import choose_device, decoder_dtype
+from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.migration import ALIGNED_STARTER
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import load_encoders

@@ -12,11 +12,11 @@ from nes_hf.data.destinations import check_new_folder
 from nes_hf.hub.cards import revise_card, sections_of, stored_sections, write_card
 from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.errors import NesError, reason_for
+from nes_hf.modeling.hub import privacy_choice
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.ownership import is_user_edited
 from nes_hf.modeling.parts import read_card
+from nes_hf.modeling.saving import is_user_edited
 from nes_hf.modeling.storage import read_json, replacing
-from nes_hf.modeling.uploads import privacy_choice
 
 logger = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Work done once and kept: embeddings, term lists, datastores, aligned encoders and synthetic images."""
+"""What is fitted or drawn before training: encoders, term lists, datastores and synthetic images."""

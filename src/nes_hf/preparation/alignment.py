@@ -17,17 +17,17 @@ from tqdm import tqdm
 from nes_hf.data.captions import Source
 from nes_hf.data.destinations import check_new_folder
 from nes_hf.data.pairs import Pair, read_pairs
+from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.folds import FoldHeads, folds_of
 from nes_hf.modeling.aligned_encoder import SETTINGS, AlignedEncoder, Head
-from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.hub_names import split_revision
-from nes_hf.modeling.ownership import saving_into
+from nes_hf.modeling.hardware import choose_device, choose_dtype
+from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.photos import View
+from nes_hf.modeling.saving import saving_into
 from nes_hf.modeling.storage import read_json
 from nes_hf.modeling.terms import words_of
-from nes_hf.preparation.embedding import embed_captions, encode_photo_files
-from nes_hf.preparation.folds import FoldHeads, folds_of
 from nes_hf.preparation.non_photos import draw_non_photos
 
 BATCH = 256

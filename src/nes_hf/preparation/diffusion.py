@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from PIL import Image
 
-from nes_hf.modeling.devices import choose_device, diffusion_dtype
 from nes_hf.modeling.errors import NesError, loading, require
-from nes_hf.modeling.hub_names import split_revision
+from nes_hf.modeling.hardware import choose_device, diffusion_dtype
+from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.storage import digest
 
 logger = logging.getLogger(__name__)

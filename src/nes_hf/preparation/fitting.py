@@ -12,16 +12,15 @@ from torch.nn.functional import normalize
 
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_folder
+from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.hub.loading import open_encoders
-from nes_hf.modeling.devices import choose_device
-from nes_hf.modeling.encoders import Encoder, Moments, with_match_cosine
+from nes_hf.modeling.encoder_kinds import SETTINGS, save_fitted
+from nes_hf.modeling.encoders import Encoder, Moments, QuickTextTower, SentenceEncoder, with_match_cosine
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.fitted_encoder import SETTINGS, save_fitted
-from nes_hf.modeling.ownership import saving_into
+from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import PhotoSource
-from nes_hf.modeling.quick_text import QuickTextTower, SentenceEncoder
+from nes_hf.modeling.saving import saving_into
 from nes_hf.modeling.terms import words_of
-from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 from nes_hf.preparation.hubness import sample_photos
 
 logger = logging.getLogger(__name__)

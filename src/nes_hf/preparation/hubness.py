@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 
 from nes_hf.data.folders import photos_under
+from nes_hf.features.embedding import encode_photo_files
 from nes_hf.modeling.datastore import Datastore
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import load_photo
-from nes_hf.preparation.embedding import encode_photo_files
 
 logger = logging.getLogger(__name__)
 

@@ -11,14 +11,14 @@ from tqdm import tqdm
 from nes_hf.data.captions import Source, load_captions
 from nes_hf.data.destinations import check_new_folder
 from nes_hf.data.term_files import read_terms
+from nes_hf.features.cache import cached_file
+from nes_hf.features.embedding import embed_captions
 from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.datastore import APPROXIMATE_FROM, Datastore, Entry, build_index
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.parts import Parts
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
-from nes_hf.preparation.cache import cached_file
-from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.hubness import correct_for_hubs, sample_photos
 from nes_hf.preparation.tagging import tag_terms
 

@@ -14,18 +14,18 @@ from nes_hf.data.captions import Caption, Source, read_captions
 from nes_hf.data.digests import input_digests
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.shards import Shards
+from nes_hf.features.cache import photo_file
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.pictures import PhotoEmbedder
+from nes_hf.features.processes import Processes
 from nes_hf.hub.loading import load_model, open_encoders
-from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.parts import encoder_record
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.storage import digest, folder_digest
-from nes_hf.preparation.cache import photo_file
 from nes_hf.preparation.diffusion import Diffuser
-from nes_hf.preparation.embedding import embed_captions
-from nes_hf.preparation.pictures import PhotoEmbedder
-from nes_hf.preparation.processes import Processes
 from nes_hf.preparation.synthesis_summary import SHOWN, write_summary
 
 logger = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ from typing import Any
 from tqdm import tqdm
 
 from nes_hf.data.digests import content_digest
+from nes_hf.features.cache import cache_folder, cached_file
+from nes_hf.features.processes import Processes, sharers
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import digest, read_json
 from nes_hf.modeling.terms import TermList, plurals, words_of
-from nes_hf.preparation.cache import cache_folder, cached_file
-from nes_hf.preparation.processes import Processes, sharers
 
 SAMPLE = 60_000  # captions; a noun too rare to be among them is too rare to learn
 MOST_TERMS = 2000

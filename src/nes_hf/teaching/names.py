@@ -7,12 +7,12 @@ from torch.nn.functional import normalize
 
 from nes_hf.data.name_lists import name_key
 from nes_hf.data.name_lists.kinds import PARENTS
+from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.taught_names import Name, TaughtNames
 from nes_hf.modeling.terms import plurals
 from nes_hf.modeling.wording import article_for
-from nes_hf.preparation.embedding import embed_captions
 
 HUB_WEIGHT = 0.5  # the share of a name's median cosine with unlabelled photos that is taken off
 

@@ -19,9 +19,8 @@ from nes_hf.hub.loading import STARTER, load_model, locate
 from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.ownership import written_files
+from nes_hf.modeling.saving import locked, written_files
 from nes_hf.modeling.storage import digest, name_beside
-from nes_hf.modeling.switching import locked
 from nes_hf.modeling.taught_names import Name
 from nes_hf.preparation.hubness import embed_sample, sample_photos
 from nes_hf.teaching.adding import add_lessons

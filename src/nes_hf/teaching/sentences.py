@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
-from nes_hf.modeling.encoders import Encoder
-from nes_hf.modeling.quick_text import QuickTextTower, SentenceEncoder
+from nes_hf.features.embedding import embed_captions, embed_quickly
+from nes_hf.modeling.encoders import Encoder, QuickTextTower, SentenceEncoder
 from nes_hf.modeling.taught_sentences import TaughtSentences
-from nes_hf.preparation.embedding import embed_captions, embed_quickly
 from nes_hf.preparation.fitting import SENTENCE_ENCODER, fit_ridge, sample_captions
 
 logger = logging.getLogger(__name__)

@@ -11,10 +11,9 @@ from nes_hf.data.captions import Source
 from nes_hf.data.recipes import read_recipe, read_yaml, with_switches
 from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
 from nes_hf.modeling.datastore import INDEX_KINDS
-from nes_hf.modeling.devices import choose_device, mixed_precision_flags
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.privacy import without_secrets
-from nes_hf.modeling.uploads import privacy_choice
+from nes_hf.modeling.hardware import choose_device, mixed_precision_flags
+from nes_hf.modeling.hub import privacy_choice, without_secrets
 
 
 def setting(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:

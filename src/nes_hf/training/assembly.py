@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoTokenizer, GPT2LMHeadModel, GPT2Tokenizer
 
+from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.entities import Vocabulary
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.hub_names import split_revision
+from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import Parts
 from nes_hf.modeling.terms import TermList
-from nes_hf.preparation.embedding import embed_captions
 
 NARROW_POSITIONS = 256
 SHAPE = ("vocab_size", "n_positions", "n_embd", "n_layer", "n_head", "n_inner", "activation_function")

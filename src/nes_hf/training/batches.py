@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from nes_hf.features.noise import Noise
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.entities import Reading, sort_for_training
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.preparation.noise import Noise
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.examples import Examples
 

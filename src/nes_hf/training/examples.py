@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.noise import Noise, fuse
 from nes_hf.modeling.datastore import image_mark, text_mark
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.storage import digest
-from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.indexing import cached_neighbours
-from nes_hf.preparation.noise import Noise, fuse
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.images import Images
 

@@ -9,9 +9,9 @@ import torch
 
 from nes_hf.data.pairs import read_pairs
 from nes_hf.data.shards import Shards
+from nes_hf.features.pictures import PhotoEmbedder
 from nes_hf.modeling.parts import Parts
 from nes_hf.modeling.storage import MANIFEST
-from nes_hf.preparation.pictures import PhotoEmbedder
 from nes_hf.training.arguments import NesArguments
 
 

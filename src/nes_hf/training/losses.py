@@ -5,7 +5,7 @@
 
 import torch
 
-from nes_hf.captioners.base import token_log_probs
+from nes_hf.writers.base import token_log_probs
 
 
 def nll_loss(log_probs: torch.Tensor, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

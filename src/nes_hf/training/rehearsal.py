@@ -9,7 +9,8 @@ from nes_hf.modeling.errors import without_login
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.migration import is_of_aligned_starter
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.teaching.run import MOST_SENTENCES, add_lessons, review, sentence_lesson, tally_sentences
+from nes_hf.teaching.adding import add_lessons
+from nes_hf.teaching.run import MOST_SENTENCES, review, sentence_lesson, tally_sentences
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.images import synthetic_shards
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from nes_hf.data.destinations import sole_writer, started_over
+from nes_hf.features.processes import Processes
 from nes_hf.hub.cards import write_card
 from nes_hf.hub.publishing import uploading
 from nes_hf.modeling.errors import loading
+from nes_hf.modeling.hub import open_repository
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.uploads import open_repository
-from nes_hf.preparation.processes import Processes
 from nes_hf.training.arguments import NesArguments, merge_settings, split_settings
 from nes_hf.training.rehearsal import TRAINED_SINCE
 from nes_hf.training.run_folder import PATHS, STATE_FILE, RunFolder

@@ -8,9 +8,9 @@ from nes_hf.data.destinations import check_writable, holds_files
 from nes_hf.data.digests import changed_inputs, input_digests
 from nes_hf.hub.loading import locate
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.ownership import adopt_files, check_replaceable, written_files
+from nes_hf.modeling.hub import without_secrets
 from nes_hf.modeling.parts import checkpoint_file_names
-from nes_hf.modeling.privacy import without_secrets
+from nes_hf.modeling.saving import adopt_files, check_replaceable, written_files
 from nes_hf.modeling.storage import checksum, read_json, write_json
 from nes_hf.training.step_folders import StepFolders
 

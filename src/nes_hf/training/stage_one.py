@@ -13,6 +13,9 @@ from nes_hf.data.term_files import read_terms
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.evaluation.tokenizer import needs_characters
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.pictures import PhotoEmbedder
+from nes_hf.features.processes import Processes, sharing_work
 from nes_hf.hub.loading import STARTER, load_model, open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import image_mark
@@ -23,11 +26,8 @@ from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.terms import TermList
-from nes_hf.preparation.embedding import embed_captions
 from nes_hf.preparation.fitting import prepare_encoder
 from nes_hf.preparation.indexing import build_datastore
-from nes_hf.preparation.pictures import PhotoEmbedder
-from nes_hf.preparation.processes import Processes, sharing_work
 from nes_hf.preparation.tagging import tag_terms
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.assembly import assemble, make_vocabulary, open_decoder

@@ -11,8 +11,6 @@ import numpy as np
 import torch
 from transformers import set_seed
 
-from nes_hf.captioners.base import Captioner, token_log_probs
-from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.cases import Case, load_cases
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
@@ -20,6 +18,8 @@ from nes_hf.training.arguments import NesArguments
 from nes_hf.training.batches import plan_steps, process_slices
 from nes_hf.training.losses import mix, nde_loss, nll_loss, te_loss
 from nes_hf.training.trainer import NesTrainer
+from nes_hf.writers.base import Captioner, token_log_probs
+from nes_hf.writers.kinds import load_captioner
 
 logger = logging.getLogger(__name__)
 

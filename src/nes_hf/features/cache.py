@@ -10,9 +10,9 @@ import numpy as np
 from huggingface_hub.constants import HF_HOME
 from tqdm import tqdm
 
+from nes_hf.features.processes import sharers
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import digest
-from nes_hf.preparation.processes import sharers
 
 
 def cache_folder() -> Path:

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.kinds import load_captioner
 from nes_hf.counterfactual.building import build_counterfactuals
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.data.captions import Source
@@ -19,17 +17,19 @@ from nes_hf.data.recipes import with_switches
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
 from nes_hf.evaluation.masked import add_attribution, tally_main_objects, tally_masked
-from nes_hf.evaluation.misleading import predict_misled, tally_misled
 from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally
-from nes_hf.experiments.plans import read_plan
 from nes_hf.hub.loading import model_digest, store_settings
 from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.storage import MANIFEST, digest, name_beside, read_json, replacing, write_json
 from nes_hf.preparation.indexing import index
 from nes_hf.preparation.synthesis import synthesize
+from nes_hf.research.misleading import predict_misled, tally_misled
+from nes_hf.research.plans import read_plan
 from nes_hf.training.run import train
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.kinds import load_captioner
 
 MAKERS: dict[str, Callable[..., object]] = {
     "runs": train,

@@ -6,12 +6,12 @@ from typing import Any
 from transformers import PreTrainedConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.image_text_to_text import ImageTextToText, adapter_base
-from nes_hf.captioners.nes import NesCaptioner
-from nes_hf.captioners.transformers_captioners import Blip, Blip2, EncoderDecoder, Git, locate_on_hub
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError, loading
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.image_text_to_text import ImageTextToText, adapter_base
+from nes_hf.writers.nes import NesCaptioner
+from nes_hf.writers.transformers_captioners import Blip, Blip2, EncoderDecoder, Git, locate_on_hub
 
 CAPTIONERS: dict[str, type[Captioner]] = {
     "nes": NesCaptioner,

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import torch
 
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.scoring import score_predictions
+from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.hub.loading import open_encoders
-from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.entities import Reading, count_votes, key_entities
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import objects_in
 from nes_hf.modeling.terms import TermList
-from nes_hf.preparation.embedding import embed_captions, encode_photo_files
 from nes_hf.preparation.synthesis import stored_images
+from nes_hf.writers.nes import NesCaptioner
 
 Figures = dict[str, dict[str, float]]
 DETECTED = 10  # the classifier's top terms count as detected

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import torch
 
+from nes_hf.features.embedding import encode_photo_files
+from nes_hf.features.folds import FoldHeads
 from nes_hf.modeling.aligned_encoder import AlignedEncoder
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.features import Embedded
 from nes_hf.modeling.photos import PhotoSource
-from nes_hf.modeling.regions import Embedded
-from nes_hf.preparation.embedding import encode_photo_files
-from nes_hf.preparation.folds import FoldHeads
 
 
 class PhotoEmbedder:

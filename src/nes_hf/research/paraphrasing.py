@@ -9,9 +9,8 @@ from torch.nn.functional import pad
 from tqdm import tqdm
 from transformers import DynamicCache
 
-from nes_hf.modeling.beams import CACHE
 from nes_hf.modeling.datastore import text_mark
-from nes_hf.modeling.decoder import left_padded
+from nes_hf.modeling.decoder import CACHE, left_padded
 from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.processing_nes import tidy

@@ -1,15 +1,58 @@
-"""Uploading to the Hub: privately unless the user asks otherwise, and after saying what goes to whom."""
+"""The Hub: names and options for downloads, and uploads that publish nothing unasked."""
 
 import logging
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CommitInfo, HfApi, ModelInfo
 
-from .errors import NesError
-from .ownership import ATTRIBUTES, LEDGER
+from .errors import NesError, without_login
+from .saving import ATTRIBUTES, LEDGER
 
 logger = logging.getLogger(__name__)
+
+Hub = dict[str, Any]  # token, cache_dir and local_files_only, as the user gave them
+
+
+def split_revision(name: str, hub: Hub) -> tuple[str, Hub]:
+    """Return the repository and Hub options of a name that may be pinned, as in `owner/model@revision`."""
+    if "@" not in name or Path(name).exists():
+        return name, hub
+    repository, revision = name.rsplit("@", 1)
+    return repository, {**hub, "revision": revision}
+
+
+def auto_options(hub: Hub) -> Hub:
+    """Return Hub options for an Auto model, whose search for an adapter has to be given them again."""
+    return {**hub, "adapter_kwargs": dict(hub)}
+
+
+SECRET_SETTINGS = ("hub_token", "push_to_hub_token", "token")
+_SECRET_ROW = re.compile(rf"^\| (?:{'|'.join(SECRET_SETTINGS)}) \|.*\n?", re.MULTILINE)
+_SOURCE_ROW = re.compile(r"^(\| (?:eval_)?captions \| `?)(.*?)(?=`? \|$)", re.MULTILINE)
+
+
+def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings as they may be written down: with no token, and no login in an address."""
+    kept = {name: value for name, value in settings.items() if name not in SECRET_SETTINGS}
+    return {name: without_login(value) if isinstance(value, str) else value for name, value in kept.items()}
+
+
+def card_without_secrets(card: str) -> str:
+    """Return a model card without the table rows that hold a token, and without the logins of its sources."""
+    return _SOURCE_ROW.sub(lambda row: row[1] + without_login(row[2]), _SECRET_ROW.sub("", card))
+
+
+def history_without_secrets(history: dict[str, Any], source: Path) -> dict[str, Any]:
+    """Return a checkpoint's history without the secrets in its settings, and warn if it had any."""
+    stages = history.get("stages", [])
+    cleaned = [stage | {"settings": without_secrets(stage["settings"])} for stage in stages]
+    if cleaned == stages:
+        return history
+    logger.warning("%s holds a Hub token or a source's login, in history.json and other files. Revoke it.", source)
+    return history | {"stages": cleaned}
 
 
 def privacy_choice(private: bool | None, public: bool) -> bool:

@@ -5,17 +5,15 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.data.captions import read_captions
 from nes_hf.data.recipes import read_recipe
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
 from nes_hf.evaluation.false_captions import read_contrasts
-from nes_hf.experiments.paraphrasing import paraphrase
 from nes_hf.hub.loading import load_model
-from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.image_kinds import ImageKinds
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.storage import MANIFEST, files_under, replacing
@@ -23,8 +21,10 @@ from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.fitting import fit_encoder
 from nes_hf.preparation.hubness import correct_for_hubs, sample_photos
 from nes_hf.preparation.indexing import index
+from nes_hf.research.paraphrasing import paraphrase
 from nes_hf.training.assembly import make_vocabulary
 from nes_hf.training.run import train
+from nes_hf.writers.nes import NesCaptioner
 
 ENCODER = "google/siglip-base-patch16-224"
 MOST_BYTES = 45_000_000

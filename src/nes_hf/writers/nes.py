@@ -6,21 +6,21 @@ from typing import Any
 
 import torch
 
-from nes_hf.captioners.base import Captioner, Prepared
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.noise import Noise
+from nes_hf.features.pictures import PhotoEmbedder
 from nes_hf.hub.loading import load_model
 from nes_hf.modeling.datastore import image_mark, text_mark
 from nes_hf.modeling.description import Description
 from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.features import Embedded
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.processing_nes import tidy
-from nes_hf.modeling.regions import Embedded
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
-from nes_hf.preparation.embedding import embed_captions
-from nes_hf.preparation.noise import Noise
-from nes_hf.preparation.pictures import PhotoEmbedder
+from nes_hf.writers.base import Captioner, Prepared
 
 
 class NesCaptioner(Captioner[Reading]):

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 import transformers
 
-from nes_hf.captioners.base import Captioner, Encoding
-from nes_hf.captioners.checked import AfterPrompt, CheckedCaptioner, Written
+from nes_hf.features.cache import photo_file
 from nes_hf.hub.loading import STARTER, locate
+from nes_hf.modeling.configuration_nes import DetectorSettings
 from nes_hf.modeling.constraints import Constrained, Constraints
-from nes_hf.modeling.devices import choose_device
 from nes_hf.modeling.errors import NesError, loading, require
-from nes_hf.modeling.hub_names import split_revision
+from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.parts import HUB_OPTIONS
 from nes_hf.modeling.photos import PhotoSource, load_photo
-from nes_hf.modeling.settings import DetectorSettings
-from nes_hf.preparation.cache import photo_file
+from nes_hf.writers.base import Captioner, Encoding
+from nes_hf.writers.checked import AfterPrompt, CheckedCaptioner, Written
 
 LENGTH_SETTINGS: dict[str | None, dict[str, Any]] = {
     "short": {"length_penalty": 0.0},

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from transformers import LogitsProcessor
 
-from nes_hf.captioners.base import Captioner, Encoding
 from nes_hf.checking.checker import Check, Checker
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.confidence import object_of
@@ -26,6 +25,7 @@ from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.terms import inflections
 from nes_hf.modeling.wording import sentence_spans, whole_sentences
+from nes_hf.writers.base import Captioner, Encoding
 
 logger = logging.getLogger(__name__)
 

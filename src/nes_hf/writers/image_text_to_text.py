@@ -14,19 +14,19 @@ from torch.nn.functional import pad
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 from transformers.utils import find_adapter_config_file
 
-from nes_hf.captioners.base import Captioner, Prepared
-from nes_hf.captioners.checked import Written
-from nes_hf.captioners.families import family_of
-from nes_hf.captioners.transformers_captioners import Generating, checker_options, locate_on_hub
 from nes_hf.data.digests import content_digest
+from nes_hf.features.cache import cached_file, photo_file
+from nes_hf.features.embedding import photo_digest
 from nes_hf.modeling.constraints import Constraints
-from nes_hf.modeling.devices import choose_device, choose_dtype
 from nes_hf.modeling.errors import loading, require
+from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.storage import digest, read_json
 from nes_hf.modeling.terms import check_length
-from nes_hf.preparation.cache import cached_file, photo_file
-from nes_hf.preparation.embedding import photo_digest
+from nes_hf.writers.base import Captioner, Prepared
+from nes_hf.writers.checked import Written
+from nes_hf.writers.families import family_of
+from nes_hf.writers.transformers_captioners import Generating, checker_options, locate_on_hub
 
 INSTRUCTIONS = {
     None: "Describe this photo in one sentence.",

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import torch
 
-from nes_hf.captioners.base import Captioner
-from nes_hf.captioners.nes import NesCaptioner
 from nes_hf.evaluation.benchmark import Benchmark, Item, Prediction
 from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.tally import Tally
@@ -18,6 +16,8 @@ from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.objects import objects_in
 from nes_hf.modeling.terms import TermList
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.nes import NesCaptioner
 
 LIKELIEST = 5  # absent objects, of which one is drawn; an implausible one would mislead no model
 

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from nes_hf.modeling.encoders import CPU_PHOTO_BATCH, Encoder
+from nes_hf.features.cache import cached_rows
+from nes_hf.modeling.encoders import CPU_PHOTO_BATCH, Encoder, QuickTextTower
 from nes_hf.modeling.errors import loading
 from nes_hf.modeling.photos import PhotoSource, load_photo
-from nes_hf.modeling.quick_text import QuickTextTower
 from nes_hf.modeling.storage import digest
-from nes_hf.preparation.cache import cached_rows
 
 logger = logging.getLogger(__name__)
 

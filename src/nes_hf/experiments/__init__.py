@@ -1,1 +1,0 @@
-"""Plans of runs and tables, and the build of the starter model."""

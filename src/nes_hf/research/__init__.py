@@ -1,0 +1,1 @@
+"""What only the papers' studies and the starter's build need."""
