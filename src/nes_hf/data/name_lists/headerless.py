@@ -49,11 +49,13 @@ def _has_synonyms(rows: Sequence[Row]) -> bool:
     return alike > parent_share([other for _, other in pairs]) * len(pairs)
 
 
-def _is_line_of_names(cells: Sequence[str]) -> bool:
+def _is_line_of_names(cells: Sequence[str], is_prose: bool) -> bool:
     """Whether a list's only row is more than a name with its parent and description."""
+    if sum(map(bool, cells)) < (3 if is_prose else 4):
+        return False
     is_described = any(_DESCRIPTION.fullmatch(text) or name_key(cells[1]) in name_key(text) for text in cells[2:3])
     has_parent = len(cells) == 3 and is_kind(cells[1]) and not is_kind(cells[0])
-    return len(cells) > 2 and bool(cells[1]) and not is_described and not has_parent
+    return bool(cells[1]) and not is_described and not has_parent
 
 
 def _read_lone_column(rows: Sequence[Row], listing: Listing) -> None:
@@ -77,8 +79,8 @@ def _below_title(rows: Sequence[Row], listing: Listing) -> Sequence[Row]:
     return rows[titles:]
 
 
-def read_headerless(rows: Sequence[Row], listing: Listing) -> None:
-    """Add the names in rows that have no header."""
+def read_headerless(rows: Sequence[Row], listing: Listing, is_prose: bool = False) -> None:
+    """Add the names in rows that have no header. `is_prose` says that a space follows each comma."""
     rows = _below_title(rows, listing)
     if all(filled(row) == 1 for row in rows):
         return _read_lone_column(rows, listing)
@@ -90,7 +92,7 @@ def read_headerless(rows: Sequence[Row], listing: Listing) -> None:
         are_synsets = are_synsets or all(re.match(SYNSET, cells[0]) for _, cells in rows)
     if are_synsets:
         rows = [(line, [part.strip() for part in ",".join(cells).split(",")]) for line, cells in rows]
-    elif len(rows) == 1 and _is_line_of_names(rows[0][1]):
+    elif len(rows) == 1 and _is_line_of_names(rows[0][1], is_prose):
         rows = [(rows[0][0], [text]) for text in rows[0][1] if text]
     has_synonyms = are_synsets or _has_synonyms(rows)
     has_parents = parent_share([cell(row, 1) for row in rows]) > 0.5

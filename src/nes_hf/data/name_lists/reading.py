@@ -77,7 +77,7 @@ def _cleaned(rows: Iterable[Row], listing: Listing) -> list[Row]:
     return [(line, cells[margin:]) for line, cells in kept]
 
 
-def _read_rows(rows: list[Row], column: str | None, listing: Listing) -> None:
+def _read_rows(rows: list[Row], column: str | None, listing: Listing, is_prose: bool = False) -> None:
     if header := find_header(rows, column):
         is_plain = any(column_key(label) in NAMES for label in header[1])  # any other might have been a name
         for line, cells in rows:
@@ -91,7 +91,7 @@ def _read_rows(rows: list[Row], column: str | None, listing: Listing) -> None:
     if header and (column or filled(header) > 1):
         read_columns(header, rows, column, listing)
     elif rows:
-        read_headerless(rows, listing)
+        read_headerless(rows, listing, is_prose)
 
 
 def _read_lines(lines: list[str], suffix: str, column: str | None, listing: Listing) -> None:
@@ -103,7 +103,8 @@ def _read_lines(lines: list[str], suffix: str, column: str | None, listing: List
     rows = _cleaned(_split(lines, separator, listing), listing)
     if separator == "|" and not column and not find_header(rows, None):  # then it may as well join a path
         rows = [(line, ["|".join(cells)]) for line, cells in rows]
-    _read_rows(rows, column, listing)
+    is_prose = all(lines[line - 1].count(f"{separator} ") >= filled((line, cells)) - 1 for line, cells in rows)
+    _read_rows(rows, column, listing, is_prose)
 
 
 def read_names(path: str | Path, encoding: str = "utf-8", column: str | None = None) -> list[Name]:
