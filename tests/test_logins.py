@@ -7,12 +7,13 @@ import shutil
 import tarfile
 import threading
 import traceback
-from functools import partial
+from functools import partial, partialmethod
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import tiny
+from fsspec.implementations.ftp import FTPFileSystem
 
 import nes_hf
 from nes_hf.modeling.errors import without_login
@@ -102,7 +103,9 @@ def test_no_command_shows_or_stores_the_login_of_its_source(cli, served, tmp_pat
     assert without_login(served) in (tmp_path / "trained" / "README.md").read_text()
 
 
-def test_no_failure_shows_a_login(cli, served, tmp_path):
+def test_no_failure_shows_a_login(cli, served, tmp_path, monkeypatch):
+    # The server never greets an FTP client, which would wait 30 seconds for that.
+    monkeypatch.setattr(FTPFileSystem, "__init__", partialmethod(FTPFileSystem.__init__, timeout=0.2))
     place = served.rpartition("@")[2]
     for address in (
         f"http://me:sesame@{place}",
