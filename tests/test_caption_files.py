@@ -10,7 +10,7 @@ import pytest
 
 from nes_hf import NesError
 from nes_hf.data.captions import Source, load_captions, read_captions
-from nes_hf.data.names import image_key
+from nes_hf.data.photo_keys import image_key
 
 ROWS = [("1.jpg", "A café, at night; empty."), ("2.jpg", 'A "stop" sign | red.'), ("2.jpg", "=Two dogs")]
 EXPECTED = [(text, name[0]) for name, text in ROWS]

@@ -8,7 +8,7 @@ import pytest
 
 import nes_hf
 from nes_hf.counterfactual.cases import stored_rows
-from nes_hf.data.shards import Shards
+from nes_hf.data.prepared import PreparedData
 from nes_hf.modeling.storage import replacing
 
 STORED = Path(__file__).parent / "stored" / "v1"
@@ -48,7 +48,7 @@ def test_a_stored_checkpoint_chooses_among_candidates_as_it_did(case, options):
 
 
 def test_stored_prepared_data_opens_and_trains(expected, tmp_path):
-    scores = Shards.open(STORED / "synthetic", "synthetic images").read()["clip_score"].to_pylist()
+    scores = PreparedData.open(STORED / "synthetic", "synthetic images").read()["clip_score"].to_pylist()
     assert scores == pytest.approx(expected["synthetic"])
     assert [
         row["counterfactual_caption"] for shard in stored_rows(STORED / "counterfactuals") for row in shard
@@ -110,7 +110,7 @@ def test_a_stored_taught_model_datastore_and_prepared_data_open_whole():
     assert len(model.datastore) == expected["datastore_captions"] and model.datastore.hubness is not None
     assert model.caption(STORED / "photo.png")[0].retrieved_captions == expected["retrieved_captions"]
 
-    synthetic = Shards.open(made / "synthetic", "synthetic images").read(["caption", "clip_score"])
+    synthetic = PreparedData.open(made / "synthetic", "synthetic images").read(["caption", "clip_score"])
     assert synthetic.to_pylist() == expected["synthetic"]
     rows = [row for shard in stored_rows(made / "counterfactuals") for row in shard]
     assert [row["counterfactual_caption"] for row in rows] == expected["counterfactuals"]

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import nes_hf
-from nes_hf.data.shards import Shards
+from nes_hf.data.prepared import PreparedData
 from nes_hf.features.embedding import embed_captions
 from nes_hf.preparation.diffusion import Diffuser
 from nes_hf.training.arguments import merge_settings, split_settings
@@ -38,7 +38,7 @@ def drawn(draw, tmp_path_factory):
 
 
 def assert_same_rows(folder, other):
-    ours, theirs = (Shards.open(path, "synthetic images").read().to_pydict() for path in (folder, other))
+    ours, theirs = (PreparedData.open(path, "synthetic images").read().to_pydict() for path in (folder, other))
     assert ours["caption"] == tiny.CAPTIONS and ours["seed"] == theirs["seed"]
     np.testing.assert_allclose(ours["features"], theirs["features"], atol=0.02)
     assert np.ptp(ours["features"], axis=0).max() > 0.04, "the images must differ for the comparison to mean anything"
@@ -157,7 +157,7 @@ def test_the_baselines_on_synthetic_images(drawn, flags, photos, tmp_path, monke
     seen, prepare = [], Preparer.__call__
     monkeypatch.setattr(Preparer, "__call__", lambda *arguments: seen.append(prepare(*arguments)) or seen[-1])
     model = nes_hf.load_model(nes_hf.train(f"baselines/{recipe}", **flags, synthetic=drawn, output_dir=tmp_path))
-    images = torch.tensor(Shards.open(drawn, "synthetic images").read(["features"])["features"].to_pylist())
+    images = torch.tensor(PreparedData.open(drawn, "synthetic images").read(["features"])["features"].to_pylist())
     expected = model.project_onto_datastore(images) if recipe == "syntic" else images
     torch.testing.assert_close(seen[0].features.float(), expected, atol=5e-3, rtol=0)
     assert len(model.caption(photos[:2])) == 2

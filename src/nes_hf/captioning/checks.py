@@ -11,9 +11,9 @@ from nes_hf.captioning.parts import Parts, names_parts
 from nes_hf.captioning.runner import run_job
 from nes_hf.captioning.summary import Summary
 from nes_hf.data.captions import Source, read_captions
+from nes_hf.data.captions.json_layouts import read_json_layout
 from nes_hf.data.destinations import check_new_file
 from nes_hf.data.inputs import Input, PhotoSet, is_dataset, shard_sets
-from nes_hf.data.json_layouts import read_json_layout
 from nes_hf.data.outputs import OUTPUTS, Output, choose_format
 from nes_hf.data.pages import check_page_path
 from nes_hf.data.pairs import PhotoFolder
@@ -27,7 +27,7 @@ FORMATS = ("jsonl", "csv", "parquet")
 def _captioned_files(source: Source, images: str | Path | None, summary: Summary) -> PhotoSet:
     """Each photo with all its captions. Without `images`, the photos lie where the captions do."""
     path = Path(source.name)
-    is_karpathy = path.suffix.lower() == ".json" and read_json_layout(path, source.encoding, source.columns)[1]
+    is_karpathy = path.suffix.lower() == ".json" and read_json_layout(source)[1]
     captions = list(read_captions(source, "test" if is_karpathy else "all", fail=summary.fail))
     folder = PhotoFolder(images or (path if path.is_dir() else path.parent))
     found: dict[Path, list[str]] = {}

@@ -10,6 +10,7 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from nes_hf import __version__
 from nes_hf.cli.flags import Parser
@@ -53,19 +54,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _configure(flags: dict, verbose: bool) -> None:
-    """Through the environment, so that it holds for every library's downloads."""
+def _resolve(command: str, flags: dict[str, Any]) -> None:
+    """The Hub's flags go into the environment, so that they hold for every library's downloads."""
     for flag, variable in {"token": "HF_TOKEN", "cache_dir": "HF_HUB_CACHE", "offline": "HF_HUB_OFFLINE"}.items():
         if flag in flags:
             os.environ[variable] = flags.pop(flag)
-    if "revision" in flags and flags["command"] != "push":
-        revision = flags.pop("revision")
+    if "revision" in flags and command != "push":
         if "model" not in flags:
             raise NesError("--revision needs --model.")
-        flags["model"] += f"@{revision}"
-    if flags["command"] in ("caption", "check"):
-        gc.set_threshold(100_000)  # at Python's 700, a fifth of importing torch and transformers goes on collecting
-        atexit.register(gc.freeze)  # and the last collection, of all their objects, takes seconds
+        flags["model"] += f"@{flags.pop('revision')}"
+    if "settings" in flags:
+        from nes_hf.data.recipes import read_yaml
+
+        flags["settings"] = {name: read_yaml(value) for name, value in flags["settings"]}
+
+
+def _set_up_messages(verbose: bool) -> None:
     logger = logging.getLogger("nes_hf")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
     logger.setLevel(logging.INFO)
@@ -87,14 +91,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     known, rest = parser.parse_known_args(argv)
     flags = vars(known)
-    if flags["command"] == "train":
+    command, verbose = flags.pop("command"), flags.pop("verbose", False)
+    if command == "train":
         flags["rest"] = rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    verbose = flags.pop("verbose", False)
+    if command in ("caption", "check"):
+        gc.set_threshold(100_000)  # at Python's 700, a fifth of importing torch and transformers goes on collecting
+        atexit.register(gc.freeze)  # and the last collection, of all their objects, takes seconds
     try:
-        _configure(flags, verbose)
-        del flags["command"]
+        _resolve(command, flags)
+        _set_up_messages(verbose)
         return flags.pop("run")(**flags) or 0
     except KeyboardInterrupt as interruption:
         print("Stopped.", *getattr(interruption, "__notes__", ["Run the same command to continue."]), file=sys.stderr)

@@ -48,7 +48,7 @@ def run(analysis: str, **flags: Any) -> None:
 
         benchmark, images = shared.take_benchmark(flags), flags.pop("images")
         if analysis == "filtering":
-            figures = filtering_strategies(load_model(**shared.parse_settings(flags)), benchmark, images)
+            figures = filtering_strategies(load_model(**flags), benchmark, images)
         else:
             figures = retrieval_quality(benchmark=benchmark, images=images, **flags)
     print(json.dumps(figures, indent=1))

@@ -11,7 +11,7 @@ from nes_hf.modeling.errors import printable
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf caption`."""
     parser.add_argument("paths", nargs="+", metavar="PATH", help="photos, folders, shards, or a Hub dataset id")
-    shared.add_model(parser)
+    shared.add_captioner(parser)
     parser.add_argument("--exclude", action="append", metavar="GLOB", help="leave out such files and folders")
     parser.add_argument("--split", help="a dataset's split (default: train), or that of a folder of shards")
 
@@ -24,7 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     output.add_argument("--tags", type=shared.whole, metavar="N", help="add up to N nouns that the evidence supports")
     output.add_argument("--min-confidence", type=float, metavar="P", help="mark rows under it, and write no sidecar")
     output.add_argument("--refresh", action="store_true", help="caption again all that you have not edited")
-    shared.add_overwrite(parser)
 
     wording = parser.add_argument_group("The wording")
     wording.add_argument("--prefix", help="text to paste before each caption, such as a trigger word")
@@ -35,13 +34,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     wording.add_argument("--forbid", action="append", metavar="WORD", help="a word to avoid, in all its inflections")
     wording.add_argument("--num-beams", type=shared.positive)
     wording.add_argument("--max-new-tokens", type=shared.positive)
-    shared.add_verification(parser)
-    shared.add_other_captioners(parser)
-    parser.add_argument("--batch-size", type=shared.positive)
     parser.add_argument("--fast", action="store_true", help="give up a little quality for speed")
-    shared.add_settings(parser)
-    shared.add_hardware(parser)
-    shared.add_ray(parser)
+    shared.add_runner(parser)
 
 
 def run(**flags: Any) -> int:
@@ -49,7 +43,7 @@ def run(**flags: Any) -> int:
     from nes_hf.captioning.run import caption_photos
     from nes_hf.features.processes import Processes
 
-    summary = caption_photos(**shared.parse_detector(shared.parse_settings(flags)))
+    summary = caption_photos(**shared.with_detector(flags))
     if Processes().is_main and (summary.failed or flags.keys() & {"output", "format", "min_confidence"}):
         doubtful = f"{summary.doubtful} doubtful, " * ("min_confidence" in flags)
         counts = f"{summary.captioned} captioned, {summary.earlier}, {doubtful}{len(summary.failed)} skipped."

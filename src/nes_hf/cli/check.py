@@ -15,20 +15,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--format", help="jsonl, csv or parquet")
     parser.add_argument("--report", help="an .html file with the most doubtful captions first")
     shared.add_model(parser)
-    shared.add_verification(parser)
-    parser.add_argument("--batch-size", type=shared.positive)
     shared.add_reading(parser)
     shared.add_settings(parser)
     shared.add_hardware(parser)
-    shared.add_ray(parser)
-    shared.add_overwrite(parser)
+    shared.add_runner(parser)
 
 
 def run(**flags: Any) -> int:
     """Check the captions, and return 1 if some photos were skipped."""
     from nes_hf.captioning.checks import check_captions
 
-    flags = shared.parse_detector(shared.parse_settings(flags))
+    flags = shared.with_detector(flags)
     summary = check_captions(shared.take_source(flags), **flags)
     counts = f"{summary.captioned} photos checked, {summary.earlier}, {len(summary.failed)} skipped."
     print(counts, f"{summary.doubtful_captions} of the new rows have a doubtful word.", file=sys.stderr)

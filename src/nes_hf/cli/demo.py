@@ -8,15 +8,12 @@ from nes_hf.cli import flags as shared
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf demo`."""
-    shared.add_model(parser)
+    shared.add_captioner(parser)
     parser.add_argument("--port", type=shared.positive, help="(default: the first free one from 7860)")
-    shared.add_settings(parser)
-    shared.add_other_captioners(parser)
-    shared.add_hardware(parser)
 
 
 def run(**flags: Any) -> None:
     """Serve the page until it is stopped."""
     from nes_hf.demo import launch
 
-    launch(**shared.parse_settings(flags))
+    launch(**flags)

@@ -43,6 +43,6 @@ def run(**flags: Any) -> int:
 
     if "references" in flags:
         flags["benchmark"] = shared.take_benchmark(flags)
-    scores = evaluate(**shared.parse_settings(flags))
+    scores = evaluate(**flags)
     print(markdown(table_rows(scores["comparison"])) if "comparison" in scores else json.dumps(scores, indent=1))
     return 1 if "skipped_photos" in scores else 0

@@ -19,6 +19,5 @@ def run(**flags: Any) -> None:
     """Carry out the plan and print its tables."""
     from nes_hf.research.experiment import run_experiment
 
-    variables = shared.parse_settings(flags).pop("settings", {})
-    for name, text in run_experiment(variables=variables, **flags).items():
+    for name, text in run_experiment(variables=flags.pop("settings", {}), **flags).items():
         print(f"## {printable(name)}\n\n{text}\n")

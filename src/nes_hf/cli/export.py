@@ -21,4 +21,4 @@ def run(**flags: Any) -> None:
     """Save the repository and say where it is."""
     from nes_hf.hub.publishing import export
 
-    print(f"The repository is in {printable(export(**shared.parse_settings(flags)))}.")
+    print(f"The repository is in {printable(export(**flags))}.")

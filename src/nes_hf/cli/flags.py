@@ -50,16 +50,22 @@ def add_other_captioners(parser: ArgumentParser) -> None:
     group.add_argument("--checker", help="the NES model that judges its captions, or `none` (default: starter)")
 
 
-def add_verification(parser: ArgumentParser) -> None:
-    """Add --verify and --detector."""
+def add_captioner(parser: ArgumentParser) -> None:
+    """Add the flags that choose any captioner and say where it runs."""
+    add_model(parser)
+    add_settings(parser)
+    add_other_captioners(parser)
+    add_hardware(parser)
+
+
+def add_runner(parser: ArgumentParser) -> None:
+    """Add the flags that `caption` and `check` share."""
     parser.add_argument("--verify", action="store_true", help="let a detector check each object that is named")
     parser.add_argument("--detector", help="any transformers detection or zero-shot detection model")
-
-
-def add_ray(parser: ArgumentParser) -> None:
-    """Add --ray and --workers."""
+    parser.add_argument("--batch-size", type=positive)
     parser.add_argument("--ray", metavar="ADDRESS", help="share the shards on a Ray cluster, or with `local` here")
     parser.add_argument("--workers", type=positive, help="for --ray (default: one for each GPU, or for each few cores)")
+    add_overwrite(parser)
 
 
 def add_settings(parser: ArgumentParser) -> None:
@@ -117,16 +123,7 @@ def take_benchmark(flags: dict[str, Any]) -> "Benchmark":
     return Benchmark.load(take_source(flags, "references"), **reading)
 
 
-def parse_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    """Return the flags, with the values of --set read as YAML."""
-    from nes_hf.data.recipes import read_yaml
-
-    if "settings" in flags:
-        flags["settings"] = {name: read_yaml(value) for name, value in flags["settings"]}
-    return flags
-
-
-def parse_detector(flags: dict[str, Any]) -> dict[str, Any]:
+def with_detector(flags: dict[str, Any]) -> dict[str, Any]:
     """Return the flags, with a --detector among the settings and --verify implied."""
     if detector := take(flags, "detector"):
         flags |= {"verify": True, "settings": flags.get("settings", {}) | detector}

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--output", required=True)
     shared.add_model(parser)
     shared.add_reading(parser)
-    parser.add_argument("--terms", help="more entities than the model knows: a term a line")
+    parser.add_argument("--terms", help="more entities: one a line, with its synonyms after commas")
     parser.add_argument("--fresh-terms", action="store_true", help="add the nouns that spaCy finds in the captions")
     parser.add_argument("--spacy-model", help="a spaCy model's name or folder")
     parser.add_argument("--index", dest="kind", choices=["auto", "exact", "approximate", "reduced", "compressed"])

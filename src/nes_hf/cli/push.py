@@ -26,4 +26,4 @@ def run(repository: str | None = None, repo_id: str | None = None, **flags: Any)
 
     from nes_hf.hub.publishing import push
 
-    print(push(name, **shared.parse_settings(flags)))
+    print(push(name, **flags))

@@ -10,9 +10,7 @@ from nes_hf.modeling.errors import printable
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf teach`."""
-    parser.add_argument(
-        "--terms", help="a list of names: one a line, name,parent,description, an export or a label file"
-    )
+    parser.add_argument("--terms", help="names: one a line as name,parent,description, or an export or a label file")
     parser.add_argument("--captions", help="sentences of your domain: a caption file or a Hub dataset id")
     parser.add_argument("--photos", help="unlabelled photos, to correct for what lies near every photo")
     parser.add_argument("--output", required=True, help="a new folder, or a taught one to add to")
@@ -31,11 +29,11 @@ def run(**flags: Any) -> None:
     from nes_hf.data.name_lists import with_parents
     from nes_hf.teaching.run import teach
 
-    reading = shared.take(flags, "column", "encoding", "split")
-    if "captions" in flags:
-        flags["captions"] = shared.take_source(reading | shared.take(flags, "captions"))
-        reading.pop("column", None)
-    taught = teach(**flags, **shared.take(reading, "column", "encoding"))
+    if "captions" in flags:  # then --column is theirs, and --encoding holds for both files
+        flags["captions"] = shared.take_source(dict(flags))
+        flags.pop("column", None)
+    flags.pop("split", None)
+    taught = teach(**flags)
     known = f"{len(taught.names)} names and {taught.sentences} sentences"
     print(f"{printable(flags['output'])} knows {known}. Use it with --model.")
     if parents := Counter(name.parent for name in taught.names).most_common():

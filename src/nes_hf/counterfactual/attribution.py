@@ -12,8 +12,8 @@ from PIL import Image
 
 from nes_hf.counterfactual.cases import phrase_span
 from nes_hf.counterfactual.regions import Box, black_out, outline
+from nes_hf.data.contact_sheets import write_sheet
 from nes_hf.data.destinations import check_new_file
-from nes_hf.data.sheets import write_sheet
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import load_photo

@@ -16,9 +16,9 @@ from nes_hf.counterfactual.grounding import Subject
 from nes_hf.counterfactual.masking import Masker
 from nes_hf.counterfactual.regions import outline
 from nes_hf.data.captions import Source
+from nes_hf.data.contact_sheets import write_sheet
 from nes_hf.data.digests import content_digest, input_digests
-from nes_hf.data.shards import Shards
-from nes_hf.data.sheets import write_sheet
+from nes_hf.data.prepared import PreparedData
 from nes_hf.features.processes import Processes
 from nes_hf.hub.loading import STARTER, identity_of, locate
 from nes_hf.modeling.detection import Detector
@@ -61,7 +61,7 @@ def _phrases_of(subject: Subject) -> list[tuple[str, list[tuple[str, object]]]]:
     return [(row.caption, [(phrase.text, phrase.boxes) for phrase in row.phrases or ()]) for row in subject.sentences]
 
 
-def _finish(shards: Shards) -> dict[str, Any]:
+def _finish(shards: PreparedData) -> dict[str, Any]:
     folder = shards.folder
     skipped = [skip for number in range(shards.count) for skip in read_json(folder / f".skipped-{number}")]
     with replacing(folder / "skipped.jsonl") as draft:
@@ -152,7 +152,7 @@ def build_counterfactuals(
     )
     inputs["photos"] = digest([subject.photo and content_digest(subject.photo) for subject in subjects])
     with processes.first_on_each_machine():
-        shards = Shards.create(output, KIND, -(-len(subjects) // SHARD), settings, inputs)
+        shards = PreparedData.create(output, KIND, -(-len(subjects) // SHARD), settings, inputs)
     for number in tqdm(
         [shard for shard in shards.missing() if processes.owns(shard)], "Shards", disable=not processes.is_main
     ):

@@ -8,7 +8,7 @@ from typing import Any, Generic
 from tqdm import tqdm
 
 from nes_hf.counterfactual.phrases import occurrences
-from nes_hf.data.shards import Shards
+from nes_hf.data.prepared import PreparedData
 from nes_hf.modeling.errors import NesError
 from nes_hf.writers.base import Captioner, Encoding
 
@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 def stored_rows(folder: str | Path) -> Iterator[list[Row]]:
     """Yield a shard's rows at a time, with images as their files' bytes."""
-    shards = Shards.open(folder, KIND)
+    shards = PreparedData.open(folder, KIND)
     if shards.missing():
         raise NesError(f"{folder} is unfinished. Run its `nes-hf counterfactuals` command again.")
     for table in tqdm(shards.tables(), "Reading counterfactuals", shards.count, leave=False, mininterval=2):

@@ -12,8 +12,8 @@ from PIL import Image
 from nes_hf.counterfactual.phrases import changed_phrase
 from nes_hf.data.captions import Caption, Source, captions_of, is_rejected, read_records
 from nes_hf.data.instances import annotations_of, read_instances
-from nes_hf.data.names import DistinctNames, composed
 from nes_hf.data.pairs import PhotoFolder
+from nes_hf.data.photo_keys import DistinctNames, composed
 from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.detection import Detector, Verdicts
 from nes_hf.modeling.errors import NesError, loading

@@ -72,15 +72,12 @@ def sole_writer(path: Path, lock_file: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     lock_file.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(lock_file)
     try:
-        lock.acquire(timeout=0)
+        held = FileLock(lock_file).acquire(timeout=0)
     except Timeout:
         raise NesError(f"Another run is writing {path}. Wait for it to end, or name another output.") from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

@@ -10,9 +10,8 @@ from nes_hf.modeling.storage import MANIFEST, checksum, digest, files_under, rea
 def _model_files(folder: Path) -> list[Path]:
     """A manifest stands for the files that it seals. The card and the history change no result."""
     editable = read_json(folder / MANIFEST).get("editable", ())
-    return [folder / name for name in (MANIFEST, *editable) if name != "history.json"] + sorted(
-        folder.glob("*.parquet")
-    )
+    described = [folder / name for name in (MANIFEST, *editable) if name != "history.json"]
+    return described + sorted(folder.glob("*.parquet"))
 
 
 def content_digest(name: object, photos_only: bool = False, beside: Path | None = None) -> str | None:

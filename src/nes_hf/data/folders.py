@@ -20,15 +20,8 @@ _SYSTEM_FOLDERS = (  # thumbnails, recycle bins and snapshots of Synology, QNAP,
     *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "$recycle.bin", "recycler"),
     *("system volume information", "__macosx", "lost+found"),
 )
-_LIBRARY_ENDINGS = (
-    *(
-        ".photoslibrary",
-        ".photolibrary",
-        ".migratedphotolibrary",
-        ".aplibrary",
-        ".migratedaplibrary",
-        ".apvault",
-    ),  # Apple
+_LIBRARY_ENDINGS = (  # of Apple's applications, Lightroom and Capture One
+    *(".photoslibrary", ".photolibrary", ".migratedphotolibrary", ".aplibrary", ".migratedaplibrary", ".apvault"),
     *(".imovielibrary", ".fcpbundle", ".lrdata", ".lrlibrary", ".lrcat-data", ".cocatalog"),
 )
 _LIBRARY_NAMES = ("iphoto library", "ipod photo cache", "photo booth library", ".picasaoriginals", ".dtrash")
@@ -46,11 +39,8 @@ def _library_around(path: Path) -> Path | None:
     for whole in (Path(os.path.abspath(path)), Path(os.path.realpath(path))):
         for folder in (*reversed(whole.parents), whole):
             name = folder.name.lower()
-            if (
-                name.endswith(_LIBRARY_ENDINGS)
-                or name in _LIBRARY_NAMES
-                or (folder.parent.name.lower(), name) in _CACHES
-            ):
+            is_cache = (folder.parent.name.lower(), name) in _CACHES
+            if is_cache or name in _LIBRARY_NAMES or name.endswith(_LIBRARY_ENDINGS):
                 return folder
     return None
 
@@ -83,7 +73,9 @@ def pictures_under(folder: Path) -> Iterator[Path]:
         if path.is_symlink() and (target.is_relative_to(top) or top.is_relative_to(target) or target in visited):
             logger.warning("The link %s is left out: it leads to a folder that is read already.", path)
             return False
-        return target not in visited and not visited.add(target)  # type: ignore[func-returns-value]
+        is_first = target not in visited
+        visited.add(target)
+        return is_first
 
     refuse_inside_library(folder)
     top, visited = folder.resolve(), set[Path]()

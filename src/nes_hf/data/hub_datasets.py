@@ -1,22 +1,24 @@
-"""Rows from Hub datasets, dataset folders and Parquet files."""
+"""Opening a Hub dataset, a dataset folder or Parquet files as a stream."""
 
 import re
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from nes_hf.data.headers import column_key
 from nes_hf.data.splits import default_split, is_in_split, select_files, split_in_name
-from nes_hf.data.tables import Record
 from nes_hf.data.text_files import refuse_stand_in
 from nes_hf.modeling.errors import loading
 
 _HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
 
 
+def parquet_files(path: Path) -> list[Path]:
+    """Return a folder's Parquet files, or a file itself."""
+    return [path] if path.is_file() else sorted(path.glob("*.parquet"))
+
+
 def _shards(path: Path, split: str | None, usual: str) -> list[Path]:
     """A folder's Parquet files; where their names tell splits apart, those of one."""
-    shards = {shard.name: shard for shard in ([path] if path.is_file() else sorted(path.glob("*.parquet")))}
+    shards = {shard.name: shard for shard in parquet_files(path)}
     for shard in shards.values():
         refuse_stand_in(shard)
     splits = {found[1] if (found := _HUB_SHARD.match(name)) else split_in_name(name) for name in shards}
@@ -49,13 +51,3 @@ def open_dataset(name: str, split: str | None, usual: str = "train") -> Any:
         else:
             stream = _stream(name, split, usual)
         return stream.decode(False) if stream.features else stream
-
-
-def read_dataset(stream: Any, name: str, names: Sequence[str], others: Sequence[str]) -> Iterator[Record]:
-    """Yield a dataset's rows. If it has one of the caption columns `names`, only those and `others` are fetched."""
-    text = [column for column, kind in (stream.features or {}).items() if type(kind).__name__ != "Image"]
-    if any(column_key(column) in names for column in text):
-        stream = stream.select_columns([column for column in text if column_key(column) in (*names, *others)])
-    with loading(name):
-        for number, record in enumerate(stream, 1):
-            yield f"row {number}", record

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nes_hf.data.captions import Source, shard_captions
 from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, refuse_inside_library, some
 from nes_hf.data.hub_datasets import open_dataset
-from nes_hf.data.names import composed
+from nes_hf.data.photo_keys import composed
 from nes_hf.data.photo_shards import Shard, find_shards
 from nes_hf.modeling.errors import NesError, loading, without_login
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nes_hf.data.names import NameIndex, composed, image_key
+from nes_hf.data.photo_keys import NameIndex, composed, image_key
 from nes_hf.data.text_files import read_json_file
 from nes_hf.modeling.errors import loading
 

@@ -28,11 +28,8 @@ def page_head(title: str) -> str:
 
 def check_page_path(path: Path, title: str, overwrite: bool = False) -> None:
     """Refuse, unless told, a path that holds anything but an earlier page of this title."""
-    if (
-        path.exists()
-        and not overwrite
-        and not path.read_bytes().startswith(page_head(title).partition("\n")[0].encode())
-    ):
+    first_line = page_head(title).partition("\n")[0].encode()
+    if path.exists() and not overwrite and not path.read_bytes().startswith(first_line):
         raise NesError(f"{path} is where the page would go. Move it, or name another output.")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nes_hf.data.captions import Caption, Source, read_captions
 from nes_hf.data.folders import photos_under, some
-from nes_hf.data.names import NameIndex, spellings
+from nes_hf.data.photo_keys import NameIndex, spellings
 from nes_hf.modeling.errors import NesError
 
 
@@ -42,15 +42,14 @@ class PhotoFolder:
 
     def find_all(self, labels: Sequence[Caption], source: str) -> list[Path]:
         """Return the photo of each of these different images, or refuse if one is missing or two share a file."""
-        paths, owners = [], dict[Path, object]()
         named = [(label.file_name or label.image, self.find(label)) for label in labels]
         if missing := [name for name, path in named if path is None]:
             raise NesError(f"{len(missing)} photos of {source} are not in {self.folder}: {some(missing)}.")
-        for name, path in named:
-            if path and (first := owners.setdefault(path, name)) != name:
+        found, owners = [(name, path) for name, path in named if path], dict[Path, object]()
+        for name, path in found:
+            if (first := owners.setdefault(path, name)) != name:
                 raise NesError(f"{first} and {name} of {source} would both be {path}. Give the folder above theirs.")
-            paths += [path] if path else []
-        return paths
+        return [path for _, path in found]
 
 
 def read_pairs(source: Source | str | Path, images: str | Path, split: str = "train") -> list[Pair]:

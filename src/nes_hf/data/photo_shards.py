@@ -113,6 +113,16 @@ def _holds_bytes(open_file: Callable[[str, str], Any], path: str) -> bool:
     return False
 
 
+def _with_photos(paths: list[str], system: Any) -> list[str]:
+    """img2dataset writes a Parquet file without photos beside each tar."""
+    if not (tars := {path for path in paths if path.lower().endswith(TAR_ENDINGS)}):
+        return paths
+    stems = {Path(path).stem for path in tars}
+    return [
+        path for path in paths if path in tars or (Path(path).stem not in stems and _holds_bytes(system.open, path))
+    ]
+
+
 def is_sharded(name: str | Path) -> bool:
     """Return whether a name is an fsspec address, a pattern of shards, or img2dataset's tars or Parquet files here."""
     path, text = Path(name), str(name).lower()
@@ -156,21 +166,10 @@ def find_shards(name: str | Path, split: str | None = None, usual: str = "all") 
         folder, found = list_files(system, root, SHARD_ENDINGS)
         names = {path: posixpath.relpath("/" + path, "/" + folder) for path in sorted(found)}
         paths = [path for path in names if path.lower().endswith(SHARD_ENDINGS) and "/." not in "/" + names[path]]
-        tars = {Path(path).stem for path in paths if path.lower().endswith(TAR_ENDINGS)}
-        shards = [
-            Shard(
-                names[path],
-                place_of(system, path, address),
-                *size_and_version(system, path, found[path]),
-                address,
-                path,
-            )
-            for path in paths
-            # img2dataset writes a Parquet file without photos beside each tar.
-            if not tars
-            or path.lower().endswith(TAR_ENDINGS)
-            or (Path(path).stem not in tars and _holds_bytes(system.open, path))
-        ]
+        shards = []
+        for path in _with_photos(paths, system):
+            size, version = size_and_version(system, path, found[path])
+            shards.append(Shard(names[path], place_of(system, path, address), size, version, address, path))
     if not shards:
         raise NesError(f"There are no .tar or .parquet shards in {source}.")
     return _in_split(shards, split, usual, source, Path(folder).name)

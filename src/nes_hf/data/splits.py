@@ -7,8 +7,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from nes_hf.data.headers import column_key
-from nes_hf.data.tables import Record
+from nes_hf.data.tables import Record, column_key
 from nes_hf.modeling.errors import NesError
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from typing import IO
 
 from nes_hf.data.folders import some
-from nes_hf.data.names import composed
+from nes_hf.data.photo_keys import composed
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from nes_hf.data.captions import Caption, Source, captions_of, is_rejected, read_records
+from nes_hf.data.captions.headers import names_photo
 from nes_hf.data.folders import some
-from nes_hf.data.headers import names_photo
 from nes_hf.data.instances import annotations_of, read_instances
-from nes_hf.data.names import DistinctNames, NameIndex
 from nes_hf.data.pairs import PhotoFolder
+from nes_hf.data.photo_keys import DistinctNames, NameIndex
 from nes_hf.evaluation.chair import object_list, true_objects
 from nes_hf.evaluation.tokenizer import needs_characters, tokenize
 from nes_hf.modeling.errors import NesError, without_login

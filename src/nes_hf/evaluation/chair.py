@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from nes_hf.data.term_files import read_terms
+from nes_hf.data.synonym_lists import read_synonym_list
 from nes_hf.evaluation.tally import Tally
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.terms import Mention, TermList
@@ -11,7 +11,7 @@ from nes_hf.modeling.terms import Mention, TermList
 
 def object_list(synonyms: str | Path | None) -> TermList:
     """Return the shipped objects, or those of a file with an object a line and its synonyms after commas."""
-    return read_terms(synonyms) if synonyms else OBJECTS
+    return read_synonym_list(synonyms) if synonyms else OBJECTS
 
 
 def true_objects(references: Iterable[str], instances: Iterable[str], objects: TermList) -> set[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nes_hf.checking.chances import IN_SENTENCE, MODELS, WEIGHTS, claim_chances, is_unsure, model_of, word_chance
 from nes_hf.checking.checker import Checker
 from nes_hf.checking.signals import Weighed, with_sentence_signals
-from nes_hf.data.names import NameIndex
+from nes_hf.data.photo_keys import NameIndex
 from nes_hf.evaluation.benchmark import Item
 from nes_hf.evaluation.false_captions import Contrast, falsify, new_claims
 from nes_hf.evaluation.logistic import fit_named

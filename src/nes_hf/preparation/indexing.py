@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from nes_hf.data.captions import Source, load_captions
 from nes_hf.data.destinations import check_new_folder
-from nes_hf.data.term_files import read_terms
+from nes_hf.data.synonym_lists import read_synonym_list
 from nes_hf.features.cache import cached_file
 from nes_hf.features.embedding import embed_captions
 from nes_hf.hub.loading import STARTER, load_model
@@ -80,7 +80,11 @@ def index(
     check_new_folder(Path(output), "index.faiss", True, [Source.of(captions).name, terms])
     corpus, unlabelled = load_captions(captions).to_dict(), sample_photos(photos) if photos else []
     new_terms = (
-        read_terms(terms) if terms else tag_terms(corpus["caption"], spacy_model) if fresh_terms else TermList({})
+        read_synonym_list(terms)
+        if terms
+        else tag_terms(corpus["caption"], spacy_model)
+        if fresh_terms
+        else TermList({})
     )
     parts = load_model(model, **loading).parts
     known = parts.vocabulary.terms | new_terms

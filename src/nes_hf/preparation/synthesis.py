@@ -13,7 +13,7 @@ from tqdm import tqdm
 from nes_hf.data.captions import Caption, Source, read_captions
 from nes_hf.data.digests import input_digests
 from nes_hf.data.pairs import PhotoFolder
-from nes_hf.data.shards import Shards
+from nes_hf.data.prepared import PreparedData
 from nes_hf.features.cache import photo_file
 from nes_hf.features.embedding import embed_captions
 from nes_hf.features.pictures import PhotoEmbedder
@@ -58,7 +58,7 @@ def _jpeg(photo: PhotoSource, side: int | None = None) -> dict[str, Any]:
 
 def stored_images(folder: str | Path) -> Iterator[tuple[str, str, Path]]:
     """Yield the caption, image id and image file of each usable row."""
-    shards = Shards.open(folder, KIND)
+    shards = PreparedData.open(folder, KIND)
     if not shards.settings["keep_images"]:
         raise NesError(f"{folder} holds no images. Synthesize with --keep-images, or pass --text-only.")
     for table in shards.tables(["index", "caption", "image_id", "blanked", "image"]):
@@ -153,7 +153,7 @@ def synthesize(
         settings |= drawing | {"generator": folder_digest(Path(generator)) if Path(generator).is_dir() else generator}
     inputs = input_digests({"images": images, "held-out heads": held_out_heads}, Path(output))
     with processes.first_on_each_machine():
-        shards = Shards.create(output, KIND, -(-len(corpus) // shard_size), settings, inputs)
+        shards = PreparedData.create(output, KIND, -(-len(corpus) // shard_size), settings, inputs)
 
     todo = [number for number in shards.missing() if processes.owns(number)][:max_shards]
     total = sum(len(corpus[number * shard_size : (number + 1) * shard_size]) for number in todo)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nes_hf.data.shards import Shards
-from nes_hf.data.sheets import write_sheet
+from nes_hf.data.contact_sheets import write_sheet
+from nes_hf.data.prepared import PreparedData
 from nes_hf.modeling.errors import require
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import replacing, write_json
@@ -14,7 +14,7 @@ SHOWN = 12  # of the best, and of the worst
 HIGH, USABLE = 0.8, 0.6  # Table 11's two thresholds
 
 
-def write_summary(shards: Shards) -> dict[str, Any]:
+def write_summary(shards: PreparedData) -> dict[str, Any]:
     """Write the figures, the histogram and the sheet into the folder's `summary/`, and return the figures."""
     rows = shards.read(["caption", "clip_score", "blanked", "thumbnail"]).to_pylist()
     kept = sorted((row for row in rows if not row["blanked"]), key=lambda row: -row["clip_score"])

@@ -41,7 +41,7 @@ class NesArguments(TrainingArguments):
     datastore: str | None = setting(None, "Retrieve from this datastore, not from the training captions.")
     datastore_size: int = setting(200_000, "A stream's datastore holds its first so many captions.")
     index: str = setting("auto", "The datastore's index.", INDEX_KINDS)
-    terms: str | None = setting(None, "A term list, a term a line, in place of spaCy.")
+    terms: str | None = setting(None, "Entities in place of spaCy's: one a line, with its synonyms after commas.")
     fresh_terms: bool = setting(False, "With --model, add the nouns that spaCy finds in the captions.")
     spacy_model: str = setting("en_core_web_sm", "A spaCy model's name or folder.")
     tidy_captions: bool = setting(True, "Give each caption one capital and one full stop.")

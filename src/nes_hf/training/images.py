@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from nes_hf.data.pairs import read_pairs
-from nes_hf.data.shards import Shards
+from nes_hf.data.prepared import PreparedData
 from nes_hf.features.pictures import PhotoEmbedder
 from nes_hf.modeling.parts import Parts
 from nes_hf.modeling.storage import MANIFEST
@@ -37,14 +37,14 @@ class Images:
         return torch.tensor([self._rows.get(key, self._rows.get((key[0], None), -1)) for key in keys])
 
 
-def synthetic_shards(arguments: NesArguments) -> Shards | None:
+def synthetic_shards(arguments: NesArguments) -> PreparedData | None:
     """Return the synthetic images that the arguments name, or None."""
     if arguments.synthetic or Path(str(arguments.captions), MANIFEST).is_file():
-        return Shards.open(str(arguments.synthetic or arguments.captions), "synthetic images")
+        return PreparedData.open(str(arguments.synthetic or arguments.captions), "synthetic images")
     return None
 
 
-def _synthetic(shards: Shards, parts: Parts, threshold: float) -> Images:
+def _synthetic(shards: PreparedData, parts: Parts, threshold: float) -> Images:
     parts.check_encoders(shards.settings["encoders"], f"The folder {shards.folder}", "nes-hf synthesize")
     table = shards.read(["caption", "image_id", "features", "query", "clip_score", "blanked"])
     features, queries = (

@@ -9,7 +9,7 @@ from transformers import set_seed
 
 from nes_hf.data.captions import Caption, load_captions
 from nes_hf.data.pairs import Pair, read_pairs
-from nes_hf.data.term_files import read_terms
+from nes_hf.data.synonym_lists import read_synonym_list
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.evaluation.tokenizer import needs_characters
@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 
 def _new_terms(arguments: NesArguments, captions: list[str]) -> TermList:
-    return read_terms(arguments.terms) if arguments.terms else tag_terms(captions, arguments.spacy_model)
+    return read_synonym_list(arguments.terms) if arguments.terms else tag_terms(captions, arguments.spacy_model)
 
 
 def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str]) -> NesModel:

@@ -10,8 +10,9 @@ import yaml
 
 from nes_hf.data.name_lists.columns import read_columns
 from nes_hf.data.name_lists.hierarchies import read_leaves
-from nes_hf.data.name_lists.labels import is_id, without_numbers
-from nes_hf.data.name_lists.listing import MOST_NAMES, Listing, name_key
+from nes_hf.data.name_lists.labels import is_id, name_key, without_numbers
+from nes_hf.data.name_lists.listing import MOST_NAMES, Listing
+from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError, loading
 
 KEYS = ("names", "id2label", "categories", "classes", "class_names", "labels", "label2id")
@@ -68,7 +69,7 @@ def read_document(text: str, suffix: str, column: str | None, listing: Listing) 
         if isinstance(records, list) and records and all(_is_record(record) for record in records):
             keys = list(dict.fromkeys(key for record in records for key in record))
             table = [[text if isinstance(text := record.get(key), str) else "" for key in keys] for record in records]
-            return read_columns((1, keys), list(enumerate(table, 1)), column, listing)
+            return read_columns(Line(1, keys), _numbered(table), column, listing)
         if column:
             raise NesError(f"{listing.source} has no key {column!r}.")
         paths = list(islice(_paths(value, [], listing.source), 2 * MOST_NAMES)) if value else []
@@ -78,7 +79,11 @@ def read_document(text: str, suffix: str, column: str | None, listing: Listing) 
         path[-1], _, synonyms = label.partition(", ")
         if name_key(synonyms):
             listing.leave_out(number, synonyms, "synonyms")
-    read_leaves(list(enumerate(paths, 1)), listing)
+    read_leaves(_numbered(paths), listing)
+
+
+def _numbered(entries: list[list[str]]) -> list[Line]:
+    return [Line(number, cells) for number, cells in enumerate(entries, 1)]
 
 
 def _is_record(value: Any) -> bool:

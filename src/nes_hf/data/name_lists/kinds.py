@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from nes_hf.data.name_lists.listing import name_key
+from nes_hf.data.name_lists.labels import name_key
 from nes_hf.modeling.terms import plurals
 
 PARENTS = (

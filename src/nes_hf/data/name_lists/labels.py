@@ -1,7 +1,9 @@
-"""The ids, numbers and bullets that label files put beside their names."""
+"""What is a name in a label, and what is an id, a number or a bullet beside it."""
 
 import re
 from collections.abc import Sequence
+
+from nes_hf.modeling.terms import words_of
 
 SYNSET = r"n\d{8}"  # WordNet's, and so ImageNet's
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -9,6 +11,11 @@ _ID = re.compile(rf"\d+(?:\.0?)?|{SYNSET}|{UUID}|/[mgt]/\w+", re.IGNORECASE)
 _MARK = re.compile(rf"^(?:{SYNSET}[\s_-]+|/[mg]/\w+\s+|\d+[.):]\s+|\d+\.(?=[^\W\d]{{3}})|0\d+\.|[-*•]\s+)(?=.*\w)")
 _COUNTED = (re.compile(r"(?P<number>\d+)[\s_]+(?P<name>.+)"), re.compile(r"(?P<name>.+)\s(?P<number>\d+)"))
 _BIRDNET = re.compile(r"[A-Z][a-z]+ [a-z-]+_\w")  # the scientific name, and then the common one
+
+
+def name_key(name: str) -> str:
+    """Return what two spellings of one name have in common."""
+    return " ".join(words_of(name))
 
 
 def is_id(text: str) -> bool:

@@ -3,22 +3,20 @@
 import logging
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from nes_hf.data.folders import some
+from nes_hf.data.name_lists.kinds import TAXA
+from nes_hf.data.name_lists.labels import name_key
+from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.taught_names import Name
-from nes_hf.modeling.terms import words_of
 
 logger = logging.getLogger(__name__)
 
 MOST_NAMES, LONGEST_NAME, LONGEST_DESCRIPTION = 100_000, 100, 500
 ADD_HEADER = "Add a first row that labels the columns 'name', 'parent' and 'description', or pass --column."
-
-
-def name_key(name: str) -> str:
-    """Return what two spellings of one name have in common."""
-    return " ".join(words_of(name))
 
 
 def _tidy(text: str) -> str:
@@ -44,8 +42,14 @@ class Listing:
         """Note that something on a line is not taught as a name."""
         self._left_out[reason].append(f"{text.strip()[:40]!r} ({self.unit} {line})")
 
+    def leave_out_titles(self, lines: Iterable[Line]) -> None:
+        """Note lines that stand above the names."""
+        for line in lines:
+            self.leave_out(line.number, line.joined(), "the header or a title")
+
     def add(self, line: int, given: Name, first_wins: bool = False) -> None:
         """Add a name. One that disagrees with its earlier row is refused, unless the first wins."""
+        given = given._replace(parent=TAXA.get(given.parent.lower(), given.parent))
         name, where = Name(*map(_tidy, given)), self.where(line)
         if not (key := name_key(name.name)):
             raise NesError(f"{where} has no name, or one without a letter or digit. Give it one, or remove it.")

@@ -1,20 +1,19 @@
-"""From a file or a text to its rows, and from those to the reader of their layout."""
+"""From a file or a text to its lines, and from those to the reader of their layout."""
 
 import csv
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from nes_hf.data.folders import some
-from nes_hf.data.headers import Row, column_key, filled
-from nes_hf.data.name_lists.columns import NAMES, find_header, read_columns
+from nes_hf.data.name_lists.columns import NAMES, find_labels, read_columns
 from nes_hf.data.name_lists.documents import is_document, read_document
 from nes_hf.data.name_lists.headerless import read_headerless
 from nes_hf.data.name_lists.listing import Listing
-from nes_hf.data.tables import sheet_rows
+from nes_hf.data.tables import WORKBOOK_ENDINGS, Line, open_sheets, sheet_lines, split_lines
 from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.taught_names import Name
@@ -37,74 +36,79 @@ def _limited(lines: Iterable[T], listing: Listing) -> list[T]:
     return listed
 
 
-def _tab_indented(lines: list[str]) -> list[str]:
+def _tab_indented(texts: list[str]) -> list[str]:
     """Spaces are an indent if most lines have them, in even steps. Any others are a slip."""
-    indents = [len(line) - len(line.lstrip(" ")) for line in lines if line.strip()]
+    indents = [len(text) - len(text.lstrip(" ")) for text in texts if text.strip()]
     step = min(filter(None, indents), default=0)
     if step < 2 or indents[0] or any(indent % step for indent in indents) or 2 * indents.count(0) > len(indents):
-        return lines
-    return ["\t" * ((len(line) - len(line.lstrip(" "))) // step) + line.lstrip(" ") for line in lines]
+        return texts
+    return ["\t" * ((len(text) - len(text.lstrip(" "))) // step) + text.lstrip(" ") for text in texts]
 
 
-def _split(lines: list[str], separator: str, listing: Listing) -> list[Row]:
+def _split(texts: list[str], separator: str, listing: Listing) -> list[Line]:
     """A cell may span lines, as an observer's note does. A stray quotation mark must not swallow the names after it."""
-    rows, reader = list[Row](), csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    while (start := reader.line_num) < len(lines):
-        try:
-            cells = next(reader)
-        except csv.Error as error:
-            raise NesError(f"{listing.where(start + 1)} cannot be read ({error}).") from error
-        spanned = lines[start : reader.line_num]
-        is_unclosed = "".join(spanned).count('"') % 2 and any("\n" in cell for cell in cells)
-        if is_unclosed or (len(spanned) > 1 and (len(cells) == 1 or all("\t" in line for line in spanned))):
+    lines = []
+    for line in split_lines(texts, separator, listing.source, skipinitialspace=True):
+        breaks = line.joined().count("\n")
+        spanned = texts[line.number - 1 : line.number + breaks]
+        is_unclosed = breaks and "".join(spanned).count('"') % 2
+        if is_unclosed or (len(spanned) > 1 and (len(line.cells) == 1 or all("\t" in text for text in spanned))):
             if separator != "\t":  # programs that write tabs do not quote
-                raise NesError(f"{listing.where(start + 1)}: a quotation mark is not closed. Close or remove it.")
-            return [(number, line.split("\t")) for number, line in enumerate(lines, 1)]
-        rows.append((start + 1, cells))
-    return rows
+                raise NesError(f"{listing.where(line.number)}: a quotation mark is not closed. Close or remove it.")
+            return list(split_lines(texts, separator, listing.source, quoting=csv.QUOTE_NONE))
+        lines.append(line)
+    return lines
 
 
-def _cleaned(rows: Iterable[Row], listing: Listing) -> list[Row]:
-    """Rows without comments, empty rows, and the empty columns at the left of a sheet."""
+def _cleaned(lines: Iterable[Line], listing: Listing) -> list[Line]:
+    """Lines without comments, spaces around their cells, and the empty columns at the left of a sheet."""
     kept = []
-    for line, cells in rows:
-        row = line, [cell.strip() for cell in cells]
-        if filled(row) and _COMMENT.match(row[1][0]) and (row[1][0] != "#" or filled(row) == 1):
-            listing.leave_out(line, " ".join(cells), "comments")
-        elif filled(row):
-            kept.append(row)
+    for number, cells in lines:
+        line = Line(number, [cell.strip() for cell in cells])
+        if _COMMENT.match(line.cell(0)) and (line.cell(0) != "#" or line.filled == 1):
+            listing.leave_out(number, " ".join(cells), "comments")
+        else:
+            kept.append(line)
     margin = min((next(place for place, cell in enumerate(cells) if cell) for _, cells in kept), default=0)
-    return [(line, cells[margin:]) for line, cells in kept]
+    return [Line(number, cells[margin:]) for number, cells in kept]
 
 
-def _read_rows(rows: list[Row], column: str | None, listing: Listing, is_prose: bool = False) -> None:
-    if header := find_header(rows, column):
-        is_plain = any(column_key(label) in NAMES for label in header[1])  # any other might have been a name
-        for line, cells in rows:
-            if line < header[0] or (cells == header[1] and not is_plain):
-                listing.leave_out(line, ", ".join(filter(None, cells)), "the header or a title")
-        rows = [row for row in rows if row[0] > header[0] and row[1] != header[1]]
+def _read_table(lines: list[Line], column: str | None, listing: Listing, is_prose: bool = False) -> None:
+    if header := find_labels(lines, column):
+        is_plain = any(key in NAMES for key in header.keys)  # any other might have been a name
+        listing.leave_out_titles(
+            line for line in lines if line.number < header.number or (line.cells == header.cells and not is_plain)
+        )
+        lines = [line for line in lines if line.number > header.number and line.cells != header.cells]
     elif column and column.isdigit():
-        header = 1, [str(place + 1) for place in range(max((len(cells) for _, cells in rows), default=0))]
+        header = Line(1, [str(place + 1) for place in range(max((len(line.cells) for line in lines), default=0))])
     elif column:
         raise NesError(f"{listing.source} has no header with {column!r}. Without one, give a number: --column 2.")
-    if header and (column or filled(header) > 1):
-        read_columns(header, rows, column, listing)
-    elif rows:
-        read_headerless(rows, listing, is_prose)
+    if header and (column or header.filled > 1):
+        read_columns(header, lines, column, listing)
+    elif lines:
+        read_headerless(lines, listing, is_prose)
 
 
-def _read_lines(lines: list[str], suffix: str, column: str | None, listing: Listing) -> None:
-    if is_document(text := "".join(lines), suffix):
-        return read_document(text, suffix, column, listing)
-    lines = _tab_indented(lines)
-    counts = {mark: sum(mark in line for line in lines) for mark in ",|;\t"}
-    separator = max(reversed(counts), key=counts.__getitem__) if any(counts.values()) else ","
-    rows = _cleaned(_split(lines, separator, listing), listing)
-    if separator == "|" and not column and not find_header(rows, None):  # then it may as well join a path
-        rows = [(line, ["|".join(cells)]) for line, cells in rows]
-    is_prose = all(lines[line - 1].count(f"{separator} ") >= filled((line, cells)) - 1 for line, cells in rows)
-    _read_rows(rows, column, listing, is_prose)
+def _read_text(texts: list[str], suffix: str, column: str | None, listing: Listing) -> None:
+    if is_document(whole := "".join(texts), suffix):
+        return read_document(whole, suffix, column, listing)
+    texts = _tab_indented(texts)
+    counts = {mark: sum(mark in text for text in texts) for mark in "\t;|,"}
+    separator = max(counts, key=counts.__getitem__) if any(counts.values()) else ","
+    lines = _cleaned(_split(texts, separator, listing), listing)
+    if separator == "|" and not column and not find_labels(lines, None):  # then it may as well join a path
+        lines = [Line(number, ["|".join(cells)]) for number, cells in lines]
+    is_prose = all(texts[line.number - 1].count(f"{separator} ") >= line.filled - 1 for line in lines)
+    _read_table(lines, column, listing, is_prose)
+
+
+def _workbook_lines(path: Path) -> Iterator[Line]:
+    with open_sheets(path) as sheets:
+        if len(visible := [sheet for sheet in sheets if sheet.sheet_state == "visible"]) > 1:
+            raise NesError(f"{path} has the sheets {', '.join(sheet.title for sheet in visible)}. Save one by itself.")
+        for sheet in visible:
+            yield from sheet_lines(sheet)
 
 
 def read_names(path: str | Path, encoding: str = "utf-8", column: str | None = None) -> list[Name]:
@@ -112,10 +116,10 @@ def read_names(path: str | Path, encoding: str = "utf-8", column: str | None = N
     path, listing = Path(path), Listing(str(path))
     if (suffix := path.suffix.lower()) in (".xls", ".ods", ".numbers", ".zip"):
         raise NesError(f"{path} is in a format that is not read. Unpack it, or save it as .xlsx or .csv.")
-    if suffix in (".xlsx", ".xlsm"):
-        _read_rows(_cleaned(_limited(sheet_rows(path), listing), listing), column, listing)
+    if suffix in WORKBOOK_ENDINGS:
+        _read_table(_cleaned(_limited(_workbook_lines(path), listing), listing), column, listing)
     else:
-        _read_lines(_limited(read_lines(path, encoding), listing), suffix, column, listing)
+        _read_text(_limited(read_lines(path, encoding), listing), suffix, column, listing)
     names = listing.finish()
     logger.info("Read %d name%s from %s: %s", len(names), "s" * (len(names) > 1), path, with_parents(names))
     return names
@@ -124,5 +128,5 @@ def read_names(path: str | Path, encoding: str = "utf-8", column: str | None = N
 def parse_names(text: str) -> list[Name]:
     """Return the names of a text that is laid out as such a file."""
     listing = Listing("The list")
-    _read_lines(_limited((f"{line}\n" for line in text.splitlines()), listing), "", None, listing)
+    _read_text(_limited((f"{line}\n" for line in text.splitlines()), listing), "", None, listing)
     return listing.finish()

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 
-from nes_hf.data.names import DistinctNames, image_key
 from nes_hf.data.outputs.base import Output, Row, spliced
+from nes_hf.data.photo_keys import DistinctNames, image_key
 from nes_hf.modeling.storage import replacing
 
 

@@ -7,10 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nes_hf.data.headers import HEADER_WITHIN, column_key
-from nes_hf.data.names import PHOTO_ENDING
 from nes_hf.data.outputs.base import LineOutput, Row, columns_of, encode_text
-from nes_hf.data.tables import SEPARATORS
+from nes_hf.data.photo_keys import PHOTO_ENDING
+from nes_hf.data.tables import HEADER_WITHIN, SEPARATORS, column_key
 
 
 def as_text(value: object) -> str:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from PIL import JpegImagePlugin
 
-from nes_hf.data.xmp.legacy import EXIF_TAGS, GPS
+from nes_hf.data.xmp.iptc_exif import EXIF_TAGS, GPS
 from nes_hf.data.xmp.packet import MAX_BYTES
 from nes_hf.modeling.errors import loading, require
 

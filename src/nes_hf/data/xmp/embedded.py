@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nes_hf.data.xmp.containers import read_blocks
-from nes_hf.data.xmp.legacy import Values, as_packet, from_exif, from_iptc, from_png
+from nes_hf.data.xmp.iptc_exif import Values, as_packet, from_exif, from_iptc, from_png
 from nes_hf.data.xmp.packet import Packet
 from nes_hf.data.xmp.placeholders import is_placeholder
 from nes_hf.modeling.errors import loading

@@ -1,4 +1,4 @@
-"""A folder of Parquet shards that is built a shard at a time, by any number of processes."""
+"""Data that is prepared for training: a folder of Parquet shards, built a shard at a time by any processes."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from nes_hf.modeling.storage import MANIFEST, read_json, read_manifest, replacin
 
 
 @dataclass(frozen=True)
-class Shards:
+class PreparedData:
     """A folder of Parquet shards, with their number and the settings that made them."""
 
     folder: Path
@@ -24,15 +24,15 @@ class Shards:
     settings: dict[str, Any]
 
     @classmethod
-    def open(cls, folder: str | Path, kind: str) -> "Shards":
-        """Return the shards of an existing folder of that kind."""
+    def open(cls, folder: str | Path, kind: str) -> "PreparedData":
+        """Return the data in an existing folder of that kind."""
         manifest = read_manifest(Path(folder), f"set of {kind}")
         return cls(Path(folder), manifest["shards"], manifest["settings"])
 
     @classmethod
     def create(
         cls, folder: str | Path, kind: str, count: int, settings: dict[str, Any], inputs: dict[str, str] | None = None
-    ) -> "Shards":
+    ) -> "PreparedData":
         """Start the folder, or go on with it if its settings and the digests of its `inputs` are the same."""
         folder = Path(folder)
         check_writable(folder)

@@ -1,14 +1,14 @@
-"""A user's own list of terms or objects."""
+"""A user's own entities or objects. Commas set off synonyms here, and a parent in a list of names to teach."""
 
 from pathlib import Path
 
-from nes_hf.data.names import composed
+from nes_hf.data.photo_keys import composed
 from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.terms import TermList, check_length
 
 
-def read_terms(path: str | Path) -> TermList:
+def read_synonym_list(path: str | Path) -> TermList:
     """Return the terms of a file with a term a line, and its synonyms after commas."""
     terms = TermList.from_lines(composed(check_length(line, f"A line of {path}")) for line in read_lines(Path(path)))
     if not terms:

@@ -1,14 +1,14 @@
-"""Rows from JSON Lines, and from the JSON layouts of COCO, nocaps, VizWiz, Karpathy, RSICD and TextCaps."""
+"""Records from JSON Lines, and from the JSON layouts of COCO, nocaps, VizWiz, Karpathy, RSICD and TextCaps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nes_hf.data.headers import column_key
-from nes_hf.data.names import image_key
-from nes_hf.data.tables import Record
-from nes_hf.data.text_files import parse_json, read_json_file, read_lines
+from nes_hf.data.captions.records import Source
+from nes_hf.data.photo_keys import image_key
+from nes_hf.data.tables import Record, column_key
+from nes_hf.data.text_files import parse_json, read_json_file
 from nes_hf.modeling.errors import NesError, loading
 
 _INSTEAD = 'Give a .jsonl file with a line such as {"file_name": "a.jpg", "caption": "A dog."} for each caption'
@@ -26,11 +26,12 @@ def _as_record(value: object, where: str) -> dict[str, Any]:
     return value
 
 
-def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[Record]:
-    """Yield the rows of a JSON Lines file."""
-    for number, line in enumerate(read_lines(path, encoding), 1):
+def read_json_lines(source: Source) -> Iterator[Record]:
+    """Yield the records of a JSON Lines file."""
+    for number, line in enumerate(source.texts(), 1):
         if line.strip():
-            yield f"line {number}", _as_record(parse_json(line, f"{path}, line {number},"), f"{path}, line {number}")
+            where = f"{source.path}, line {number}"
+            yield f"line {number}", _as_record(parse_json(line, f"{where},"), where)
 
 
 def _karpathy(images: list[dict[str, Any]]) -> Iterator[Record]:
@@ -51,9 +52,10 @@ def _entries(entries: list[Any], images: list[dict[str, Any]], path: Path) -> It
         yield f"entry {number}", {key: image[key] for key in ("file_name", "domain", "split") if key in image} | record
 
 
-def read_json_layout(path: Path, encoding: str, names: Sequence[str]) -> tuple[list[Record], bool]:
-    """Return the rows of a JSON file, and whether it has Karpathy's layout, whose splits are never meant together."""
-    content = read_json_file(path, encoding)
+def read_json_layout(source: Source) -> tuple[list[Record], bool]:
+    """Return the records of a JSON file, and whether it is Karpathy's, whose splits are never meant together."""
+    path, names = source.path, source.columns
+    content = read_json_file(path, source.encoding)
     with loading(f"{path} as COCO, nocaps or Karpathy JSON"):
         if not isinstance(content, dict):
             return list(_entries(content, [], path)), False
