@@ -1,4 +1,4 @@
-"""The `nes-hf` command. A command's module imports the heavy libraries only when it runs."""
+"""The `nes-hf` command. A command imports the heavy libraries only when it runs."""
 
 import argparse
 import atexit
@@ -16,10 +16,14 @@ from nes_hf import __version__
 from nes_hf.cli.flags import Parser
 from nes_hf.modeling.errors import NesError, printable
 
-COMMANDS = (
-    *("caption", "teach", "check", "index", "train", "align", "fit-encoder", "synthesize", "counterfactuals"),
-    *("calibrate", "evaluate", "analyse", "experiment", "explain", "demo", "export", "push"),
-)
+# A command is two functions of its module: `add_NAME_flags`, and `NAME_command`, whose docstring is its help.
+COMMANDS = {
+    "captioning": ("caption", "check", "explain", "demo"),
+    "teaching": ("teach", "index"),
+    "training": ("train", "align", "fit-encoder", "synthesize", "counterfactuals"),
+    "evaluation": ("calibrate", "evaluate", "analyse", "experiment"),
+    "publishing": ("export", "push"),
+}
 
 
 class _PrintableFormatter(logging.Formatter):
@@ -33,24 +37,25 @@ def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="nes-hf", description="An image captioner that is trained from text alone.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name in COMMANDS:
-        module = import_module(f"{__name__}.{name.replace('-', '_')}")
+    for group, name in ((group, name) for group, names in COMMANDS.items() for name in names):
+        module, stem = import_module(f"{__name__}.{group}"), name.replace("-", "_")
+        add_flags, run = getattr(module, f"add_{stem}_flags"), getattr(module, f"{stem}_command")
         command = commands.add_parser(
             name,
-            help=module.__doc__,
-            description=module.__doc__,
+            help=run.__doc__,
+            description=run.__doc__,
             add_help=name != "train",
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,  # the Python function holds each default, once
         )
-        module.add_arguments(command)
+        add_flags(command)
         hub = command.add_argument_group("Hub")
         hub.add_argument("--revision", help="the branch, tag or commit of --model")
         hub.add_argument("--token", help="a Hub token; `hf auth login` is the safer way")
         hub.add_argument("--cache-dir", help="where downloads are kept")
         hub.add_argument("--offline", action="store_const", const="1", help="use only what is already downloaded")
         hub.add_argument("--verbose", action="store_true", help="show the libraries' warnings, and tracebacks")
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=run)
     return parser
 
 
@@ -87,7 +92,7 @@ def _set_up_messages(verbose: bool) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command line, and return its exit status."""
+    """Run a command line, and return its exit status: 1 if some photos were skipped, and 2 for an error."""
     parser = _parser()
     known, rest = parser.parse_known_args(argv)
     flags = vars(known)

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from nes_hf.data.name_lists import name_key
-from nes_hf.data.name_lists.kinds import PARENTS
+from nes_hf.data.name_lists.labels import PARENTS
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.modeling_nes import NesModel

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from nes_hf.data.name_lists.kinds import TAXA, is_kind
-from nes_hf.data.name_lists.labels import is_id, name_key, without_numbers
+from nes_hf.data.name_lists.labels import TAXA, is_id, is_kind, name_key, without_numbers
 from nes_hf.data.name_lists.listing import Listing
 from nes_hf.data.tables import HEADER_WITHIN, Line, column_key
 from nes_hf.modeling.errors import NesError

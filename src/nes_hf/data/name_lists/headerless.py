@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nes_hf.data.name_lists.hierarchies import outline_paths, read_leaves, split_paths
-from nes_hf.data.name_lists.kinds import TAXA, is_kind, parent_share
-from nes_hf.data.name_lists.labels import SYNSET, UUID, is_id, name_key, without_numbers
+from nes_hf.data.name_lists.labels import SYNSET, TAXA, UUID, is_id, is_kind, name_key, parent_share, without_numbers
 from nes_hf.data.name_lists.listing import ADD_HEADER, Listing
 from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from nes_hf.data.name_lists.kinds import parent_share
-from nes_hf.data.name_lists.labels import without_numbers
+from nes_hf.data.name_lists.labels import parent_share, without_numbers
 from nes_hf.data.name_lists.listing import Listing
 from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError

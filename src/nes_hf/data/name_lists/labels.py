@@ -1,9 +1,23 @@
-"""What is a name in a label, and what is an id, a number or a bullet beside it."""
+"""Telling what a list's cell is: a name, an id or a number beside one, or a usual parent."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
-from nes_hf.modeling.terms import words_of
+from nes_hf.modeling.terms import plurals, words_of
+
+PARENTS = (
+    *("dog", "cat", "bird", "horse", "cow", "sheep", "fish", "insect", "butterfly", "spider", "snake", "lizard"),
+    *("monkey", "animal", "flower", "tree", "plant", "mushroom", "fruit", "vegetable", "dish", "meal", "dessert"),
+    *("bread", "sandwich", "soup", "drink", "musical instrument", "tool", "machine", "device", "appliance", "part"),
+    *("toy", "vehicle", "car", "truck"),
+    *("motorcycle", "bicycle", "boat", "airplane", "train", "building", "landscape", "piece of furniture", "garment"),
+    *("shoe", "hat", "bag", "piece of jewelry", "container", "stone", "weapon", "sign", "artwork", "person"),
+)
+# The everyday kinds that biologists' classes stand for.
+TAXA = {"aves": "bird", "insecta": "insect", "actinopterygii": "fish", "plantae": "plant", "fungi": "fungus"}
+TAXA |= dict.fromkeys(("animalia", "mammalia", "reptilia", "amphibia", "mollusca", "arachnida"), "animal")
+_KINDS = {form for parent in PARENTS for form in (parent, *plurals(parent))} | TAXA.keys()
 
 SYNSET = r"n\d{8}"  # WordNet's, and so ImageNet's
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -21,6 +35,17 @@ def name_key(name: str) -> str:
 def is_id(text: str) -> bool:
     """Return whether a cell is a number, or an id of a well-known data set."""
     return bool(_ID.fullmatch(text))
+
+
+def is_kind(text: str) -> bool:
+    """Return whether a text is one of the usual parents."""
+    return name_key(text) in _KINDS
+
+
+def parent_share(column: Sequence[str]) -> float:
+    """Return the share of a column's filled cells that look like parents: usual ones, or ones that recur."""
+    counts = Counter(filter(None, map(name_key, column)))
+    return sum(count for key, count in counts.items() if count > 1 or key in _KINDS) / max(1, counts.total())
 
 
 def without_numbers(labels: Sequence[str]) -> list[str]:

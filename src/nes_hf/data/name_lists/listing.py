@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from nes_hf.data.folders import some
-from nes_hf.data.name_lists.kinds import TAXA
-from nes_hf.data.name_lists.labels import name_key
+from nes_hf.data.name_lists.labels import TAXA, name_key
 from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.taught_names import Name

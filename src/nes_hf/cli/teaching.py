@@ -1,4 +1,4 @@
-"""Teach a model new names and a new domain from words alone, with no training."""
+"""The commands that add to what a model knows, with no training."""
 
 from argparse import ArgumentParser, BooleanOptionalAction
 from collections import Counter
@@ -8,7 +8,7 @@ from nes_hf.cli import flags as shared
 from nes_hf.modeling.errors import printable
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_teach_flags(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf teach`."""
     parser.add_argument("--terms", help="names: one a line as name,parent,description, or an export or a label file")
     parser.add_argument("--captions", help="sentences of your domain: a caption file or a Hub dataset id")
@@ -23,8 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_overwrite(parser)
 
 
-def run(**flags: Any) -> None:
-    """Teach, and say what the model now knows."""
+def teach_command(**flags: Any) -> None:
+    """Teach a model new names and a new domain from words alone, with no training."""
     from nes_hf.data.folders import some
     from nes_hf.data.name_lists import with_parents
     from nes_hf.teaching.run import teach
@@ -41,3 +41,31 @@ def run(**flags: Any) -> None:
         print(f"All parents: {some([f'{parent} ({count})' for parent, count in parents])}")
     if taught.page:
         print(f"Each name's best matches are in {printable(taught.page)}.")
+
+
+def add_index_flags(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf index`."""
+    parser.add_argument("--captions", required=True, help="a caption file or a Hub dataset id")
+    parser.add_argument("--output", required=True)
+    shared.add_model(parser)
+    shared.add_reading(parser)
+    parser.add_argument("--terms", help="more entities: one a line, with its synonyms after commas")
+    parser.add_argument("--fresh-terms", action="store_true", help="add the nouns that spaCy finds in the captions")
+    parser.add_argument("--spacy-model", help="a spaCy model's name or folder")
+    parser.add_argument("--index", dest="kind", choices=["auto", "exact", "approximate", "reduced", "compressed"])
+    parser.add_argument("--photos", help="unlabelled photos, to correct for captions that lie near every photo")
+    parser.add_argument(
+        "--text-tower", choices=["auto", "exact", "quick"], help="auto: quick for a long corpus on a CPU"
+    )
+    shared.add_hardware(parser)
+    shared.add_overwrite(parser)
+
+
+def index_command(**flags: Any) -> None:
+    """Build a datastore from the captions of a new domain, with no training."""
+    from nes_hf.preparation.indexing import index
+
+    if "text_tower" in flags:
+        flags["settings"] = shared.take(flags, "text_tower")
+    store = index(shared.take_source(flags), **flags)
+    print(f"{printable(flags['output'])} holds {len(store)} captions. Use it with --datastore.")

@@ -1,5 +1,6 @@
-"""Caption photos."""
+"""The commands that run a model on photos."""
 
+import json
 import sys
 from argparse import ArgumentParser
 from typing import Any
@@ -8,7 +9,7 @@ from nes_hf.cli import flags as shared
 from nes_hf.modeling.errors import printable
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_caption_flags(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf caption`."""
     parser.add_argument("paths", nargs="+", metavar="PATH", help="photos, folders, shards, or a Hub dataset id")
     shared.add_captioner(parser)
@@ -38,8 +39,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_runner(parser)
 
 
-def run(**flags: Any) -> int:
-    """Caption the photos, and return 1 if some were skipped."""
+def caption_command(**flags: Any) -> int:
+    """Caption photos."""
     from nes_hf.captioning.run import caption_photos
     from nes_hf.features.processes import Processes
 
@@ -54,3 +55,58 @@ def run(**flags: Any) -> int:
             counts += f" {summary.kept} were kept as your own. Delete a row or a sidecar's text to renew it."
         print(counts, file=sys.stderr)
     return 1 if summary.failed else 0
+
+
+def add_check_flags(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf check`."""
+    parser.add_argument("--captions", required=True, help="a caption file, a folder with sidecars, or shards")
+    parser.add_argument("--images", help="the folder of photos (default: where the captions are)")
+    parser.add_argument("--output", help="a .jsonl, .csv or .parquet, or a folder for parts; a rerun continues it")
+    parser.add_argument("--format", help="jsonl, csv or parquet")
+    parser.add_argument("--report", help="an .html file with the most doubtful captions first")
+    shared.add_model(parser)
+    shared.add_reading(parser)
+    shared.add_settings(parser)
+    shared.add_hardware(parser)
+    shared.add_runner(parser)
+
+
+def check_command(**flags: Any) -> int:
+    """Check anyone's captions against their photos, with no references."""
+    from nes_hf.captioning.checks import check_captions
+
+    flags = shared.with_detector(flags)
+    summary = check_captions(shared.take_source(flags), **flags)
+    counts = f"{summary.captioned} photos checked, {summary.earlier}, {len(summary.failed)} skipped."
+    print(counts, f"{summary.doubtful_captions} of the new rows have a doubtful word.", file=sys.stderr)
+    return 1 if summary.failed else 0
+
+
+def add_explain_flags(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf explain`."""
+    parser.add_argument("photo", metavar="PHOTO")
+    shared.add_captioner(parser)
+    parser.add_argument("--output", help="a .png or .jpg (default: PHOTO-explained.png, in the current folder)")
+    parser.add_argument("--caption", help="explain this caption, not the model's own")
+    parser.add_argument("--grid", type=shared.positive, help="regions along each side (default: 5)")
+    shared.add_overwrite(parser)
+
+
+def explain_command(**flags: Any) -> None:
+    """Draw which region of a photo each noun of its caption depends on."""
+    from nes_hf.counterfactual.attribution import explain
+
+    print(json.dumps(explain(**flags)))
+
+
+def add_demo_flags(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf demo`."""
+    shared.add_captioner(parser)
+    parser.add_argument("--port", type=shared.positive, help="(default: the first free one from 7860)")
+
+
+def demo_command(**flags: Any) -> None:
+    """Open a page on 127.0.0.1 for trying a model on photos."""
+    from nes_hf.demo import launch
+
+    launch(**flags)
