@@ -12,16 +12,23 @@ from nes_hf.captioning.batches import describe_batches
 from nes_hf.data.inputs import Input
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import load_photo
+from nes_hf.modeling.writer import Draft, Options
 from nes_hf.writers.nes import NesCaptioner
 
 
 @torch.no_grad()
 def plain_ids(model: NesModel, path: Path, tokens: int) -> list[int]:
-    inputs = model.condition(model.read(*model.embed(**model.processor(Image.open(path).convert("RGB")))))
-    embeds = torch.cat(
-        [model.soft_prefix(inputs)[0], model.decoder.transformer.wte(inputs["prompt_ids"].to(model.device))], 1
+    inputs = model.writer.condition(
+        model.memory.recall(model.encode(**model.processor(Image.open(path).convert("RGB"))))
     )
-    settings = model.generation_settings({"use_cache": False, "max_new_tokens": tokens})[0]
+    embeds = torch.cat(
+        [
+            model.suppress(model.map_to_prefix(inputs), inputs)[0],
+            model.decoder.transformer.wte(inputs["prompt_ids"].to(model.device)),
+        ],
+        1,
+    )
+    settings = model.writer.generation_settings(Options.of(use_cache=False, max_new_tokens=tokens))[0]
     mask = torch.ones(embeds.shape[:2], dtype=torch.long, device=model.device)
     return model.decoder.generate(
         inputs_embeds=embeds, attention_mask=mask, generation_config=settings, logits_to_keep=0
@@ -41,9 +48,9 @@ def _compare(model: NesModel, paths: list[Path], plain_count: int, tokens: int) 
     fast_captions(model, paths[:2], max_new_tokens=2)
     plain_time, plain = timed(lambda: [plain_ids(model, path, tokens) for path in paths[:plain_count]])
     fast_time, _ = timed(lambda: fast_captions(model, paths, max_new_tokens=tokens))
-    encoder_time, embedded = timed(lambda: model.embed(**pixels))
-    reading_time, readings = timed(lambda: model.read(*embedded))
-    decoding_time, ids = timed(lambda: model.decode(readings, max_new_tokens=tokens).tolist())
+    encoder_time, embedded = timed(lambda: model.encode(**pixels))
+    reading_time, readings = timed(lambda: model.memory.recall(embedded))
+    decoding_time, ids = timed(lambda: model.writer.decode(readings, Options.of(max_new_tokens=tokens)).tolist())
     rate, batch = len(paths) / fast_time, len(readings)
     return {
         "photos_per_second": rate,
@@ -95,9 +102,10 @@ def steps(inputs: Inputs) -> dict[str, Any]:
         for batch in (paths[:32], paths[32:]):
             prepared = step("load", list, map(captioner.prepare, batch))
             pixels = torch.cat([photo.pixels["pixel_values"] for photo in prepared])
-            features, queries, regions = step("photo_tower", model.embed_with_regions, pixels)
-            drafts = model.start_drafts(step("retrieve", model.read, features, queries, None, regions))
-            step("choose", model.choose, step("decode", model.write_candidates, drafts, {}), {})
+            recalled = step("retrieve", model.memory.recall, step("photo_tower", model.encode, pixels))
+            step("decode", model.writer.write, drafts := list(map(Draft, recalled)), Options())
+            step("choose", model.choose, drafts, Options())
+            step("choose", model.rewrite, drafts, Options())
     return {name: 1000 * took / len(paths) for name, took in seconds.items()}
 
 

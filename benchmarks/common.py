@@ -23,8 +23,9 @@ from nes_hf.data.captions import read_captions
 from nes_hf.data.folders import photos_under
 from nes_hf.modeling.clip_encoder import CONFIG, ClipEncoder
 from nes_hf.modeling.datastore import Datastore, Entry, build_index
-from nes_hf.modeling.entities import Vocabulary
+from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.parts import Parts
+from nes_hf.modeling.terms import Vocabulary
 from nes_hf.preparation.non_photos import draw_non_photos
 
 
@@ -109,7 +110,7 @@ class Inputs:
         """GPT-2 base, the 8-layer mapper, RN50 and ViT-B/32, with the starter's tokenizer and terms."""
         torch.manual_seed(0)
         starter, captions = load_model(), self.captions[:20_000]
-        end, terms = starter.tokenizer.eos_token_id, starter.vocabulary.terms
+        end, terms = starter.tokenizer.eos_token_id, starter.memory.vocabulary.terms
 
         def vectors(count: int, width: int) -> torch.Tensor:
             return torch.nn.functional.normalize(torch.randn(count, width))
@@ -118,9 +119,9 @@ class Inputs:
             decoder_config={"bos_token_id": end, "eos_token_id": end}, entity_source="votes", entity_votes=2
         )
         model = NesModel(config).eval()
-        encoders = (self.random_clip(f"{name}-quickgelu") for name in ("ViT-B-32", "RN50"))
+        encoders = [self.random_clip(f"{name}-quickgelu") for name in ("ViT-B-32", "RN50")]
         vocabulary = Vocabulary(terms, config.entity_templates, starter.encoder.embed_texts, vectors(len(terms), 512))
-        model.parts = Parts(*encoders, starter.tokenizer, vocabulary)
+        model.parts = Parts(*encoders, starter.tokenizer, Memory(config, encoders[0], vocabulary))
         lines = b"".join(Entry(text, terms.find(text)).to_line() for text in captions)
         index, features = build_index(vectors(len(captions), 1024)), vectors(len(captions), 512)
         model.use_datastore(Datastore(lines, index, features, terms, model.parts.encoder_record))

@@ -21,7 +21,7 @@ BATCH = 80
 
 
 def plain_loss(model: NesModel, batch: dict[str, Any], length: int) -> torch.Tensor:
-    prefix, rows, targets = model.soft_prefix(batch)[0], [], []
+    prefix, rows, targets = model.suppress(model.map_to_prefix(batch), batch)[0], [], []
     for prompt, mask, labels in zip(batch["prompt_ids"], batch["prompt_mask"], batch["labels"], strict=True):
         prompt, caption = prompt[mask], labels[labels >= 0]
         room = length - len(prompt) - len(caption)
@@ -34,7 +34,7 @@ def plain_loss(model: NesModel, batch: dict[str, Any], length: int) -> torch.Ten
 def steps(inputs: Inputs) -> dict[str, Any]:
     device, model = choose_device(), inputs.paper_model()
     captions, dtype = inputs.captions[:4000], choose_dtype(device)
-    tokens, entities = model.processor.encode(captions), [model.vocabulary.terms.find(text) for text in captions]
+    tokens, entities = model.processor.encode(captions), [model.memory.vocabulary.terms.find(text) for text in captions]
     neighbours = torch.randint(len(model.datastore), (len(captions), 9))
     examples = Examples(
         tokens, entities, torch.randn(len(captions), 512), torch.ones(len(captions), dtype=torch.bool), neighbours

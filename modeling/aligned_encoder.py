@@ -18,8 +18,17 @@ from .errors import loading
 from .hardware import use_int8
 from .hub import Hub, auto_options, split_revision
 from .photos import View
-from .saving import ATTRIBUTES, NO_CONVERSION
-from .storage import FORMAT_VERSION, check_version, copy_files, digest, folder_digests, read_json, write_json
+from .storage import (
+    ATTRIBUTES,
+    FORMAT_VERSION,
+    NO_CONVERSION,
+    check_version,
+    copy_files,
+    digest,
+    folder_digests,
+    read_json,
+    write_json,
+)
 
 SETTINGS = "aligned.json"
 WEIGHTS = "head.safetensors"

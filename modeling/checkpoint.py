@@ -3,35 +3,26 @@
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
 
-import torch
 from huggingface_hub import CommitInfo
 from transformers import GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
 
-from .choosing import Chooser
 from .configuration_nes import NesConfig
-from .constraints import Spellings
 from .datastore import Datastore
-from .decoder import Guide, token_rarity
 from .detection import Detector
-from .encoders import Calibration, Encoder
-from .entities import Reading, Vocabulary
-from .errors import NesError, loading
+from .encoders import Encoder
+from .errors import loading
 from .hub import Hub, split_revision, upload_repository
+from .judge import Judge
 from .lessons import count_sentences
-from .migration import EmbedCorpus, embed_corpus
-from .ngrams import Rarity, count_ngrams
-from .objects import OBJECT_NAMES
-from .parts import HUB_OPTIONS, Parts, fetch_checkpoint, seal_draft
-from .processing_nes import NesProcessor, tidy
-from .saving import saving_into
-from .storage import read_json, write_json
-from .terms import TermList, words_of
+from .memory import Memory
+from .parts import HUB_OPTIONS, EmbedCorpus, Parts, embed_corpus, fetch_checkpoint, seal_draft
+from .processing_nes import NesProcessor
+from .storage import read_json, saving_into, write_json
+from .writer import NesWriter
 
 logger = logging.getLogger(__name__)
 
@@ -53,27 +44,39 @@ class NesPreTrainedModel(PreTrainedModel):
     def use_datastore(self, datastore: Datastore | str | os.PathLike, embed: EmbedCorpus = embed_corpus) -> None:
         """Retrieve from other captions, without training."""
         store = Datastore.load(Path(datastore)) if isinstance(datastore, str | os.PathLike) else datastore
-        before = self.parts.datastore
+        before = self.memory.datastore
         self.parts.use_datastore(store, embed)
         if before and (before.lines != store.lines or (before.hubness is None) != (store.hubness is None)):
             self.outdate_calibration("with another datastore")
-        for name in ("nouns", "rarity", "_token_rarity"):
-            self.__dict__.pop(name, None)
+
+    def remember(self, **parts: Any) -> None:
+        """Give the model's memory another vocabulary, other lessons or other image kinds."""
+        self.parts.memory = replace(self.memory, **parts)
 
     def outdate_calibration(self, reason: str) -> None:
         """Note in the config that confidence was calibrated under other conditions, which `reason` names."""
         if self.config.confidence:
             self.config.confidence = self.config.confidence | {"outdated": reason}
 
-    def warn_of_calibration(self) -> None:
-        """Say, once, if the model's confidence is not the chance that it is meant to be."""
-        if vars(self).get("_has_warned"):
-            return
-        if reason := (self.config.confidence or {}).get("outdated"):
-            logger.warning("Confidence was calibrated %s, and may not hold. `nes-hf calibrate` fits it again.", reason)
-        if has_sentences := bool(self.parts.lessons and self.parts.lessons.sentences):
-            logger.warning("The confidence of a taught sentence is not calibrated: it only ranks such captions.")
-        self._has_warned = bool(reason) or has_sentences
+    @property
+    def memory(self) -> Memory:
+        """All that it can recall for a photo."""
+        return self.parts.memory
+
+    def _on_this_memory(self) -> tuple[NesWriter, Judge]:
+        if not (made := vars(self).get("_writer_and_judge")) or made[1].memory is not self.memory:
+            made = self._writer_and_judge = NesWriter(self, self.memory, self.processor), Judge(self.memory)
+        return made
+
+    @property
+    def writer(self) -> NesWriter:
+        """What writes its candidates."""
+        return self._on_this_memory()[0]
+
+    @property
+    def judge(self) -> Judge:
+        """What judges its candidates, and anyone else's captions."""
+        return self._on_this_memory()[1]
 
     @property
     def encoder(self) -> Encoder:
@@ -90,14 +93,7 @@ class NesPreTrainedModel(PreTrainedModel):
     @property
     def datastore(self) -> Datastore:
         """The captions that it retrieves from."""
-        if self.parts.datastore is None:
-            raise NesError("The model has no datastore yet. Call use_datastore.")
-        return self.parts.datastore
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        """Its terms, with their embeddings."""
-        return self.parts.vocabulary
+        return self.memory.captions
 
     @property
     def processor(self) -> NesProcessor:
@@ -108,48 +104,6 @@ class NesPreTrainedModel(PreTrainedModel):
     def tokenizer(self) -> PreTrainedTokenizerBase:
         """The decoder's tokenizer."""
         return self.parts.tokenizer
-
-    @property
-    def calibration(self) -> Calibration:
-        """The encoder's calibration, under any thresholds that the config sets."""
-        overrides = {name: getattr(self.config, name) for name in ("entity_threshold", "synonym_threshold")}
-        return replace(
-            self.parts.encoder.calibration, **{name: value for name, value in overrides.items() if value is not None}
-        )
-
-    @cached_property
-    def nouns(self) -> TermList:
-        """Every noun that the model can recognise in a caption."""
-        return self.vocabulary.terms | self.datastore.terms | OBJECT_NAMES
-
-    @cached_property
-    def rarity(self) -> Rarity:
-        """How rare each n-gram is in the datastore."""
-        return Rarity(count_ngrams(words_of(entry.caption)) for entry in self.datastore.entries(5000))
-
-    @cached_property
-    def _token_rarity(self) -> torch.Tensor:
-        sample = self.processor.encode([tidy(entry.caption) for entry in self.datastore.entries(5000)])
-        return token_rarity(sample, self.decoder.config.vocab_size)
-
-    def guide(self, readings: Sequence[Reading]) -> Guide | None:
-        """Return what steers the decoder for these readings, or None if the settings ask for nothing."""
-        config, end = self.config, self.tokenizer.eos_token_id
-        if not (config.guidance_weight or config.repeat_penalty):
-            return None
-        texts = list({entry.caption for reading in readings for entry in reading.retrieved})
-        tokens = dict(zip(texts, self.processor.encode(list(map(tidy, texts))) if texts else [], strict=True))
-        retrieved = [[tokens[entry.caption] for entry in reading.retrieved] for reading in readings]
-        return Guide(retrieved, self._token_rarity.to(self.device), end, config.guidance_weight, config.repeat_penalty)
-
-    @property
-    def chooser(self) -> Chooser:
-        """The parts that judge candidate captions."""
-        return Chooser(self.nouns, self.vocabulary, self.config, self.calibration.temperature)
-
-    @cached_property
-    def _spellings(self) -> Spellings:
-        return Spellings(self.tokenizer)
 
     @property
     def detector(self) -> Detector:
@@ -212,7 +166,7 @@ class NesPreTrainedModel(PreTrainedModel):
     def _readable_contents(self) -> str:
         """What a reader of the checkpoint gets, with the number of each kind of text."""
         texts = [f"{len(self.datastore):,} datastore captions"]
-        if lessons := self.parts.lessons:
+        if lessons := self.memory.lessons:
             names = {name[0] for lesson in lessons.given for name in lesson.names}
             texts += [f"{len(names):,} taught names", f"{len(count_sentences(lessons.given)):,} taught sentences"]
         return f"the weights, the term list, the training settings and, in plain text, {', '.join(texts)}"

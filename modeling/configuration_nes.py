@@ -1,11 +1,11 @@
-"""The configuration of a checkpoint: every group of settings, and the one way to change them."""
+"""A checkpoint's configuration: every setting that shapes a caption, by step. Those of the papers default to theirs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from .versions import FLOORS  # noqa: F401  (it must refuse an old transformers before the next import fails)
+from .hardware import FLOORS  # noqa: F401  (it must refuse an old transformers before the next import fails)
 
 # isort: split
 from transformers import PreTrainedConfig
@@ -18,102 +18,179 @@ settings_group = dataclass(kw_only=True, eq=False, repr=False)
 
 @settings_group
 class EncoderSettings:
-    """Embedding photos and captions."""
+    """Encoding photos and captions."""
 
-    encoder: str = "ViT-B-32"
-    retrieval_encoder: str | None = "RN50"  # None: the same as `encoder`
-    encoder_precision: str = "auto"  # fastest: also int8, on a CPU where that is the quickest
+    encoder: str = "ViT-B-32"  # gives the vectors that the mapper and the judge read
+    retrieval_encoder: str | None = "RN50"  # gives those by which captions are retrieved; None is `encoder`
+    encoder_precision: str = "auto"  # with `fastest`, also int8 on a CPU where that is the quickest
     merged_tokens: int = 0  # in each layer of SigLIP's photo tower, which is quicker and less exact
-    text_tower: str = "auto"  # exact, quick, or auto: the quick one for a long corpus on a CPU
+    text_tower: str = "auto"  # `exact`, `quick`, or with `auto` the quick one for a long corpus on a CPU
+    blank_range: float = 0.06  # an image whose normalised pixels differ by less, about 8 levels in 255, is blank
 
 
 @settings_group
 class RetrievalSettings:
     """Retrieving captions."""
 
-    retrieved_captions: int = 9  # whose entities are sorted
-    fused_captions: int = 5  # that the mapper attends to; 0 switches the fusion off
-    project_onto_datastore: bool = False  # DeCap
+    retrieved_captions: int = 9  # so many have their entities sorted
+    fused_captions: int = 5  # the mapper attends to so many; 0 switches the fusion off
+    hubness_depth: int = 32  # so many times the wanted captions are fetched before their hubness is taken off
+    project_onto_datastore: bool = False  # replaces the photo's vector with DeCap's projection
     modality_gap: str = "none"  # how a photo's vector is moved to the captions' for the mapper
-    projected_captions: int = 60  # for `projection`
+    projected_captions: int = 60  # so many are averaged by `projection`
     projection_softness: float = 2.0  # its temperature, as a multiple of the encoder's own
+    rarity_sample: int = 5000  # so many of the datastore's captions show how rare a token or an n-gram is
+    word_sample: int = 20_000  # so many show how common a word is
+    common_word_share: float = 5e-4  # a word in more of those would be a known noun if it were a noun
 
 
 @settings_group
 class EntitySettings:
     """Sorting entities into kept and rejected. A threshold of None is the encoder's own."""
 
-    entity_source: str = "similarity"
-    entity_templates: list | tuple = ("A photo of {}",)
-    prompt_template: str = "There are {} in the image."
-    key_entities: int = 3
-    key_probability: float = 0.2
-    entity_threshold: float | None = None
-    synonym_threshold: float | None = None
-    entity_votes: int = 5
-    max_entities: int = 10
+    entity_source: str = "similarity"  # the rule that keeps an entity
+    entity_templates: list | tuple = ("A photo of {}",)  # a term's vector is the mean over these
+    prompt_template: str = "There are {} in the image."  # tells the decoder the kept entities
+    key_entities: int = 3  # at most so many of the vocabulary's best terms are kept
+    key_probability: float = 0.2  # the share of the softmax that such a term needs
+    entity_threshold: float | None = None  # the cosine above which a retrieved entity is kept
+    synonym_threshold: float | None = None  # two kept entities nearer than this count as one
+    entity_votes: int = 5  # with `votes`, so many retrieved captions have to name an entity
+    max_entities: int = 10  # the prompt lists at most so many
 
 
 @settings_group
 class MapperSettings:
     """Fusing and mapping to a prefix."""
 
-    mapper_width: int = 768
-    mapper_layers: int = 8
-    mapper_heads: int = 8
-    input_length: int = 10
-    prefix_length: int = 10
+    mapper_width: int = 768  # of its tokens
+    mapper_layers: int = 8  # of its transformer
+    mapper_heads: int = 8  # of its attention
+    input_length: int = 10  # the photo's vector becomes so many tokens
+    prefix_length: int = 10  # the decoder reads so many
 
 
 @settings_group
 class SuppressionSettings:
     """Suppressing what matches the rejected entities."""
 
-    suppression: str = "fixed"
-    suppression_threshold: float = 0.5
-    suppression_strength: float = 0.3  # lambda
-    suppression_share: float = 0.01  # for `proportional`
+    suppression: str = "fixed"  # how the parts of the prefix are selected
+    suppression_threshold: float = 0.5  # with `fixed`, the attention above which a part is selected
+    suppression_strength: float = 0.3  # the paper's lambda, by which a selected part is scaled
+    suppression_share: float = 0.01  # with `proportional`, the share of parts that is selected
 
 
 @settings_group
 class DecoderSettings:
-    """Writing with GPT-2."""
+    """The shape of GPT-2."""
 
-    decoder: str = "openai-community/gpt2"
+    decoder: str = "openai-community/gpt2"  # the pretrained model that it starts from
     decoder_width: int | None = None  # a narrower GPT-2 keeps only the pretrained token embeddings, projected
-    decoder_layers: int | None = None
-    vocabulary_size: int | None = None  # keep the corpus's commonest tokens; rarer words are spelled in pieces
+    decoder_layers: int | None = None  # it keeps so many of the first layers
+    vocabulary_size: int | None = None  # it keeps the corpus's commonest tokens, and spells rarer words in pieces
     lora_rank: int = 0  # above 0, the decoder is frozen and trains through an adapter
-    dropout: float = 0.1
+    dropout: float = 0.1  # in training
+
+
+@settings_group
+class WritingSettings:
+    """Writing candidates."""
+
+    caption_from: str = "decoder"  # the best beam, the best of many `candidates`, or the `nearest` caption
+    candidate_prompts: int = 5  # so many lists of entities are each written from
+    retrieved_candidates: int = 10  # so many of the nearest captions are candidates too
+    guidance_weight: float = 0.0  # draws the decoder to the retrieved captions' wording
+    guidance_tokens: int = 3  # so many last tokens are matched, which with the next one makes CIDEr's n-grams
+    repeat_penalty: float = 0.0  # the cost of naming a thing twice, in decoding and in the choice
+    content_rarity: float = 2.0  # in nats; a commoner token, such as "with", may be repeated
+    required_bonus: float = 4.0  # in nats: enough to bring a required word in where it fits, and not to force it
 
 
 @settings_group
 class SelectionSettings:
     """Choosing among candidates, and saying how sure the choice is."""
 
-    caption_from: str = "decoder"
-    consensus_captions: int = 60
-    candidate_prompts: int = 5
-    retrieved_candidates: int = 10
+    consensus_captions: int = 60  # a candidate should agree with so many retrieved captions
+    near_captions: int = 9  # so many of those count as near
+    least_log_share: float = -14.0  # a noun's log share of a region counts as no less than this
     evidence_weight: float = 0.8  # the cost of an object that is expected to be invented
     coverage_weight: float = 0.3  # the worth of one that is expected to be present
     other_noun_weight: float = 0.0  # a noun that is no COCO object counts as this share of one, in both of those
-    detector_trust: float = 1.0  # how far an object's chance rises toward a detector's score for it
     retrieved_penalty: float = 0.2  # a retrieved caption wins only where the decoder is clearly out of its domain
-    guidance_weight: float = 0.0  # draws the decoder to the retrieved captions' wording
-    repeat_penalty: float = 0.0  # the cost of naming a thing twice, in decoding and in the choice
     colour_weight: float = 0.0  # the worth of a colour that all retrieved captions name
-    confidence: dict | None = None  # set by `nes-hf calibrate`
+    word_weight: float = 0.08  # the worth of each word, when a full caption is asked for
+    confidence: dict | None = None  # the judge's logistic models, which `nes-hf calibrate` fits
 
 
 @settings_group
-class DetectorSettings:
+class TagSettings:
+    """Finding tags."""
+
+    least_tag_chance: float = 0.57  # a noun that is this likely becomes a tag
+    least_tag_log_share: float = -6.0  # an object that no retrieved caption names needs this in its best region
+    least_tag_share: float = 0.15  # any other noun needs this share of the retrieved captions
+
+
+@settings_group
+class CheckingSettings:
+    """Checking the claims of anyone's caption."""
+
+    rival_nouns: int = 20  # a word competes with so many of the known nouns that are nearest to it
+    same_word_cosine: float = 0.995  # a rival that is nearer than this is the word itself
+    region_softness: float = 2.0  # times the encoder's temperature, in finding the regions that a noun is in
+    surely_false: float = 0.03  # below this chance by its word alone, a claim's sentence is not read
+    unfitted_doubt: float = 0.1  # before calibration, a noun below this chance is doubtful
+
+
+@settings_group
+class VerifyingSettings:
     """Verifying with a detector. A threshold of None goes by the kind of detector."""
 
-    detector: str = "facebook/detr-resnet-50"
-    detector_size: int = 400
-    found_threshold: float | None = None
-    denied_threshold: float | None = None
+    detector: str = "facebook/detr-resnet-50"  # any transformers detection or zero-shot detection model
+    detector_size: int = 400  # the shorter side at which it sees a photo
+    found_threshold: float | None = None  # the score at which an object is found
+    denied_threshold: float | None = None  # the score below which it is denied
+    found_in_prompt: int = 3  # so many of the largest found objects join the kept entities
+    detector_trust: float = 1.0  # how far an object's chance in NES's captions rises toward the detector's score
+    detector_log_odds: float = 4.0  # the most that the detector moves the log odds of a checked claim
+    least_object_chance: float = 0.5  # another writer has to write again without an object that is less likely
+    least_noun_chance: float = 0.15  # the same for any other noun, which is more often doubted wrongly
+    verify_retries: int = 3  # it writes again at most so often
+    repeated_tokens: int = 5  # and may then not say so many tokens twice, since a model that is refused a word loops
+
+
+@settings_group
+class LessonSettings:
+    """Recalling taught names and sentences. A lead is in logits."""
+
+    parent_lead: float = 0.5  # a name has to beat by this its parent, which stands for the kinds that are not listed
+    everyday_lead: float = -1.0  # and by this the best everyday noun
+    least_name_chance: float = 0.25  # a name is said if it is this likely
+    least_name_lead: float = 1.2  # and so many times as likely as the next
+    least_parent_chance: float = 0.5  # failing that, its parent is said if the names together are this likely
+    listed_names: int = 5  # so many are reported
+    least_listed_chance: float = 0.01  # if they are this likely
+    retrieved_sentences: int = 150  # so many of the nearest sentences are weighed
+    sentence_softness: float = 2.0  # the temperature of their weights, as a multiple of the encoder's own
+    compared_sentences: int = 3  # so many sentences and everyday captions show which lie nearer to a photo
+    domain_lead: float = -2.0  # a photo is of their domain if the sentences lead by this
+
+
+@settings_group
+class RewritingSettings:
+    """Changing a caption after it was written."""
+
+    sentence_lead: float = 2.0  # a taught sentence that leads captions and names by this needs no other's support
+    least_support: float = 0.25  # any other needs this share of the nearest sentences to have its details
+    least_lift: float = 0.05  # and this much more than any sentences would
+    agreed_share: float = 0.5  # the photo shows a name that this share of the nearest sentences has
+    guiding_sentences: int = 60  # so many guide a decoder that was trained on them
+    stand_ins: int = 12  # a caption may have called a name's thing by so many of the everyday nouns nearest to it
+    parent_stand_ins: int = 4  # or by so many of those nearest to its parent
+    least_frame_chance: float = 0.6  # a name goes into a caption whose other objects are together this likely
+    longest_frame: int = 18  # in words; a longer caption was only waiting for the word that it had to say
+    added_nouns: int = 3  # a full caption's second sentence names at most so many objects
+    least_added_chance: float = 0.75  # each of which is this likely
 
 
 CHOICES = {
@@ -138,8 +215,13 @@ class NesConfig(
     MapperSettings,
     SuppressionSettings,
     DecoderSettings,
+    WritingSettings,
     SelectionSettings,
-    DetectorSettings,
+    TagSettings,
+    CheckingSettings,
+    VerifyingSettings,
+    LessonSettings,
+    RewritingSettings,
 ):
     """Every setting of the model, and what follows from its parts."""
 
@@ -153,6 +235,11 @@ class NesConfig(
     def get_text_config(self, *args: Any, **kwargs: Any) -> "NesConfig":
         """Return this config, since transformers would take `encoder` and `decoder` for nested ones."""
         return self
+
+    @property
+    def suppresses(self) -> bool:
+        """Whether the settings reject entities and suppress them."""
+        return self.suppression != "none" and self.entity_source in ("similarity", "votes")
 
     @classmethod
     def setting_names(cls) -> list[str]:
@@ -192,7 +279,7 @@ class NesConfig(
             value = getattr(self, name)
             if not isinstance(value, kind) and not (isinstance(value, int) and isinstance(0.0, kind)):
                 raise NesError(f"{name} cannot be {value!r}: it takes {getattr(kind, '__name__', kind)}.")
-            if isinstance(value, int) and value < 0 and "threshold" not in name:
+            if isinstance(value, int) and value < 0 and not name.endswith(("threshold", "lead", "log_share")):
                 raise NesError(f"{name} cannot be negative.")
             if name in CHOICES and value not in CHOICES[name]:
                 raise NesError(f"Unknown {name} {value!r}. Choose from: {', '.join(CHOICES[name])}.")

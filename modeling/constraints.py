@@ -10,9 +10,9 @@ import torch
 from transformers import LogitsProcessor, PreTrainedTokenizerBase
 
 from .errors import NesError
-from .terms import check_length, inflections, words_of
+from .language import ENGLISH
+from .terms import check_length, words_of
 
-REQUIRED_BONUS = 4.0  # in nats: enough to bring a word in where it fits, not to force it where it does not
 _BETWEEN_WORDS = regex.compile(r"[\W_]+")
 
 
@@ -42,7 +42,7 @@ class Constraints:
         required, forbidden = ([given] if isinstance(given, str) else list(given or ()) for given in (require, forbid))
         if empty := [word for word in required + forbidden if not words_of(check_length(word))]:
             raise NesError(f"{empty[0]!r} is not a word.")
-        forms = frozenset(form for word in forbidden for form in inflections(word))
+        forms = frozenset(form for word in forbidden for form in ENGLISH.inflections(word))
         if both := [word for word in required if _holds(word, forms)]:
             raise NesError(f"{both[0]!r} is both required and forbidden.")
         if _holds(opening := " ".join(check_length(prompt or "").split()), forms):
@@ -65,6 +65,10 @@ class Constraints:
     def forbids(self, text: str) -> bool:
         """Return whether a text has a forbidden word."""
         return _holds(text, self.forbidden)
+
+    def allow(self, text: str) -> bool:
+        """Return whether a text meets them all."""
+        return not (self.forbids(text) or self.missing(text))
 
     def also_forbidding(self, forms: frozenset[str]) -> "Constraints":
         """Return these constraints with more forms forbidden, required ones aside."""
@@ -105,8 +109,10 @@ class Spellings:
 class Constrained(LogitsProcessor):
     """Applies each prompt's constraints to its beams. `lead` is what the decoder writes before its first word."""
 
-    def __init__(self, constraints: Sequence[Constraints], spellings: Spellings, budget: int, lead: str = "") -> None:
-        self.constraints, self.spellings, self.budget = constraints, spellings, budget
+    def __init__(
+        self, constraints: Sequence[Constraints], spellings: Spellings, budget: int, bonus: float, lead: str = ""
+    ) -> None:
+        self.constraints, self.spellings, self.budget, self.bonus = constraints, spellings, budget, bonus
         self._always = {rule: self._completing(rule, "") for rule in set(constraints)}
         self._tokens = {word: spellings.encode(f" {word}") for rule in constraints for word in rule.required}
         openings = {rule.opening for rule in constraints if rule.opening}
@@ -143,7 +149,7 @@ class Constrained(LogitsProcessor):
             scores.fill_(-torch.inf)[token] = value
         else:
             scores[self.spellings.closing] = -torch.inf
-            scores[[word[0] for word in missing]] += REQUIRED_BONUS * bool(ids)
+            scores[[word[0] for word in missing]] += self.bonus * bool(ids)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         scores, beams = scores.clone(), len(input_ids) // len(self.constraints)

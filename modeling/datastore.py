@@ -15,14 +15,21 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 
 from .errors import NesError, loading
-from .saving import ATTRIBUTES, NO_CONVERSION, saving_into
-from .storage import read_json, read_manifest, verify_files, write_json, write_manifest
+from .storage import (
+    ATTRIBUTES,
+    NO_CONVERSION,
+    read_json,
+    read_manifest,
+    saving_into,
+    verify_files,
+    write_json,
+    write_manifest,
+)
 from .terms import TermList, words_of
 
 APPROXIMATE_FROM = 250_000  # captions; below it, exact search costs little beside the image encoder
 INDEX_KINDS = ("auto", "exact", "approximate", "reduced", "compressed")
 _BLOCK = 32_768
-HUB_DEPTH = 32  # times as many captions are fetched as are wanted, before their hubness is taken off
 
 
 @dataclass(frozen=True)
@@ -207,12 +214,12 @@ class Datastore:
         return torch.zeros(rows.shape) if self.hubness is None else self.hubness[rows]
 
     def search_for_photos(
-        self, queries: torch.Tensor, count: int, exclude: Sequence[Collection[int]] | None = None
+        self, queries: torch.Tensor, count: int, depth: int, exclude: Sequence[Collection[int]] | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return what `search` does, for the captions that are nearest once their hubness is taken off."""
+        """Return what `search` does once hubness is taken off, which is done for `depth` times as many captions."""
         if self.hubness is None:
             return self.search(queries, count, exclude)
-        cosines, rows = self.search(queries, count * HUB_DEPTH, exclude)
+        cosines, rows = self.search(queries, count * depth, exclude)
         scores = (cosines - self.hubness[rows]).masked_fill(rows < 0, -torch.inf)
         order = scores.argsort(descending=True, stable=True)[:, :count]
         return cosines.gather(1, order), rows.gather(1, order)

@@ -20,11 +20,8 @@ from transformers import (
 )
 from transformers.pytorch_utils import Conv1D
 
-from .configuration_nes import NesConfig
+from .configuration_nes import NesConfig, WritingSettings
 from .errors import NesError
-
-LONGEST_MATCH = 3  # tokens, so that with the next one the n-grams are CIDEr's
-CONTENT_RARITY = 2.0  # in nats; "with" and "the" are commoner, and may be repeated
 
 
 def token_rarity(captions: Sequence[Sequence[int]], vocabulary_size: int) -> torch.Tensor:
@@ -40,17 +37,14 @@ class Guide(LogitsProcessor):
     """
 
     def __init__(
-        self,
-        retrieved: Sequence[Sequence[Sequence[int]]],
-        rarity: torch.Tensor,
-        end: int,
-        weight: float,
-        repeat_penalty: float,
+        self, retrieved: Sequence[Sequence[Sequence[int]]], rarity: torch.Tensor, end: int, settings: WritingSettings
     ) -> None:
+        weight, self.longest_match = settings.guidance_weight, settings.guidance_tokens
         joined = [torch.tensor([end, *(token for tokens in texts for token in tokens)]) for texts in retrieved]
         self.texts = pad_sequence(joined, batch_first=True, padding_value=-1).to(rarity.device)
         self.weights = torch.tensor([weight / max(1, len(texts)) for texts in retrieved], device=rarity.device)
-        self.rarity, self.end, self.repeat_costs = rarity, end, repeat_penalty * (rarity > CONTENT_RARITY)
+        self.rarity, self.end = rarity, end
+        self.repeat_costs = settings.repeat_penalty * (rarity > settings.content_rarity)
 
     def steer(self, log_probs: torch.Tensor, tokens: torch.Tensor, prompts: torch.Tensor) -> torch.Tensor:
         """Return new log_probs (prompts, beams, vocabulary) after tokens (prompts, beams, length) of those prompts."""
@@ -58,7 +52,7 @@ class Guide(LogitsProcessor):
         following = texts[..., 1:].expand(-1, tokens.shape[1], -1)
         matching = following >= 0
         matches = matching.float()
-        for back in range(1, min(LONGEST_MATCH, written.shape[-1]) + 1):
+        for back in range(1, min(self.longest_match, written.shape[-1]) + 1):
             earlier = pad(texts, (back - 1, 0), value=-1)[..., : following.shape[-1]]
             matching = matching & (earlier == written[..., -back, None])
             matches += matching

@@ -12,6 +12,7 @@ from PIL import Image
 from .errors import loading
 from .hardware import choose_dtype
 from .hub import Hub, auto_options, split_revision
+from .language import ENGLISH
 from .objects import OBJECTS
 from .terms import TermList
 
@@ -58,7 +59,7 @@ class Detector:
             self.labels = {row: OBJECTS.lookup(name) or name for row, name in names.items()}
             if self.processor.size.get("shortest_edge") and self.processor.size.get("longest_edge"):
                 self.processor.size = type(self.processor.size)(shortest_edge=size, longest_edge=size * 5 // 3)
-        other_labels = TermList.from_lines(label for label in self.labels.values() if label not in OBJECTS.forms)
+        other_labels = ENGLISH.term_list(label for label in self.labels.values() if label not in OBJECTS.forms)
         # All of OBJECTS is kept in view, so that a hot dog is no dog even to a detector that knows only dogs.
         self.vocabulary = OBJECTS | other_labels
 

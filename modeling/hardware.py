@@ -1,14 +1,33 @@
-"""Which device and precision to use, and the quickest matrix products on a CPU."""
+"""What this machine runs on: its libraries, its device and precision, and a CPU's quickest matrix products."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from .errors import NesError, loading
+
+FLOORS = {"torch": "2.9.1", "transformers": "5.12.0"}
+
+
+def check_libraries() -> None:
+    """Raise an ImportError that names each library that is too old."""
+    for library in (torch, transformers):
+        name, found = library.__name__, str(library.__version__)
+        if Version(found).release < Version(FLOORS[name]).release:
+            raise ImportError(
+                f"This captioner needs {name} {FLOORS[name]} or later, and {found} is installed. "
+                f'Run: pip install --upgrade "{name}>={FLOORS[name]}"'
+            )
+
+
+check_libraries()
+
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 PRECISIONS["int8"] = torch.float32  # for all but the products in a photo tower

@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import CommitInfo, HfApi, ModelInfo
 
 from .errors import NesError, without_login
-from .saving import ATTRIBUTES, LEDGER
+from .storage import ATTRIBUTES, LEDGER
 
 logger = logging.getLogger(__name__)
 

@@ -1,17 +1,163 @@
-"""What a model was taught without training, and its place in a checkpoint."""
+"""What a model was taught without training: names and sentences, and their place in a checkpoint."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file, save_file
 
-from .entities import Vocabulary
+from .configuration_nes import LessonSettings, RewritingSettings
+from .language import ENGLISH
 from .storage import FORMAT_VERSION, check_version, read_json, write_json
-from .taught_names import Name, TaughtNames
-from .taught_sentences import TaughtSentences
+from .terms import Rarity, TermList, Vocabulary, count_ngrams, words_of
+
+
+class Name(NamedTuple):
+    """A name as it was typed, what it is a kind of, and any description that the encoder reads in its place."""
+
+    name: str
+    parent: str = ""
+    description: str = ""
+
+
+class Match(NamedTuple):
+    """A name's row, and the chance that it is the right one for a photo."""
+
+    row: int
+    chance: float
+
+
+def singled_out(matches: Sequence[Match], settings: LessonSettings) -> bool:
+    """Return whether the first of a photo's matches is likely enough, and far enough ahead, to be said."""
+    chances = [match.chance for match in matches] + [0.0, 0.0]
+    return chances[0] >= max(settings.least_name_chance, settings.least_name_lead * chances[1])
+
+
+@dataclass(eq=False)
+class TaughtNames:
+    """Names with their vectors and their parents', beside the everyday vocabulary that they compete with."""
+
+    names: list[Name]
+    vectors: torch.Tensor  # (names, width)
+    parent_vectors: torch.Tensor  # (parents, width), in the order of `parents`
+    hubness: torch.Tensor  # (names,)
+    vocabulary: Vocabulary
+
+    @cached_property
+    def parents(self) -> dict[str, int]:
+        """Each parent's row."""
+        return {parent: row for row, parent in enumerate(dict.fromkeys(name.parent for name in self.names))}
+
+    @cached_property
+    def terms(self) -> TermList:
+        """The names as a term list, which finds them in a text."""
+        keys = {name.name: " ".join(words_of(name.name)) for name in self.names}
+        return TermList({name: [name, *ENGLISH.plurals(key)] for name, key in keys.items()})
+
+    @cached_property
+    def _rivals(self) -> torch.Tensor:
+        return self.vocabulary.vectors[[not self.terms.lookup(noun) for noun in self.vocabulary.names]]
+
+    def recognise(
+        self, photos: torch.Tensor, settings: LessonSettings, temperature: float, domain_only: bool = False
+    ) -> list[list[Match]]:
+        """Return the likeliest names for each photo's features (photos, width), best first."""
+        logits = (photos @ self.vectors.T - self.hubness) / temperature
+        columns = [logits]
+        if not domain_only:
+            best = [self.names[row] for row in logits.argmax(1).tolist()]
+            parents = self.parent_vectors[[self.parents[name.parent] for name in best]]
+            columns.append((photos * parents).sum(1, keepdim=True) / temperature + settings.parent_lead)
+            if len(self._rivals):
+                columns.append((photos @ self._rivals.T).amax(1, keepdim=True) / temperature + settings.everyday_lead)
+        top = torch.cat(columns, 1).softmax(1)[:, : len(self.names)].topk(min(settings.listed_names, len(self.names)))
+        return [
+            [
+                Match(row, chance)
+                for row, chance in zip(rows, chances, strict=True)
+                if chance >= settings.least_listed_chance
+            ]
+            for chances, rows in zip(top.values.tolist(), top.indices.tolist(), strict=True)
+        ]
+
+
+class Neighbours(NamedTuple):
+    """The sentences nearest to a photo, with their cosines and their weights, which sum to 1."""
+
+    rows: list[int]
+    texts: list[str]
+    cosines: list[float]
+    weights: list[float]
+
+    def shares(self, find: Callable[[str], Iterable[str]]) -> dict[str, float]:
+        """Return the weight of the sentences in which `find` finds each word or name."""
+        shares: dict[str, float] = {}
+        for text, weight in zip(self.texts, self.weights, strict=True):
+            for found in set(find(text)):
+                shares[found] = shares.get(found, 0.0) + weight
+        return shares
+
+
+@dataclass(eq=False)
+class TaughtSentences:
+    """Distinct sentences, with how often each was given, their vectors and their hubness."""
+
+    counts: dict[str, int]
+    vectors: torch.Tensor  # (sentences, width)
+    hubness: torch.Tensor  # (sentences,)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The sentences, by row."""
+        return list(self.counts)
+
+    @cached_property
+    def _sample(self) -> list[list[str]]:
+        return [words_of(text) for text in self.texts[:: len(self.texts) // 5000 + 1]]
+
+    @cached_property
+    def rarity(self) -> Rarity:
+        """How rare each n-gram is among them."""
+        return Rarity(map(count_ngrams, self._sample))
+
+    @cached_property
+    def _word_counts(self) -> Counter[str]:
+        return Counter(word for words in self._sample for word in set(words))
+
+    @cached_property
+    def _log_counts(self) -> torch.Tensor:
+        return torch.tensor(list(self.counts.values())).log()
+
+    def retrieve(self, photo: torch.Tensor, settings: LessonSettings, temperature: float) -> Neighbours:
+        """Return the sentences nearest to a photo's features. One that was given more often weighs more."""
+        cosines = self.vectors @ photo
+        scores, rows = (cosines - self.hubness).topk(min(settings.retrieved_sentences, len(cosines)))
+        weights = (scores / (settings.sentence_softness * temperature) + self._log_counts[rows]).softmax(0)
+        texts = [self.texts[row] for row in rows.tolist()]
+        return Neighbours(rows.tolist(), texts, cosines[rows].tolist(), weights.tolist())
+
+    def support(
+        self, candidates: Sequence[str], near: Neighbours, names: TermList, settings: RewritingSettings
+    ) -> dict[str, float]:
+        """Return the candidates whose details the photo's other neighbours share, more than any sentences would.
+
+        A sentence that was retrieved for its name alone fails this, since others with that name say other things.
+        """
+        weights, shares, supported = dict(zip(near.texts, near.weights, strict=True)), near.shares(words_of), {}
+        for text in candidates:
+            named = {word for _, start, end in names.mentions(text) for word in words_of(text[start:end])}
+            if details := set(words_of(text)) - ENGLISH.words_without_detail - named:
+                share = sum(shares.get(word, 0.0) for word in details) / len(details)
+                share -= weights.get(text, 0.0) / self.counts.get(text, 1)  # its other copies do count
+                usual = sum(self._word_counts[word] for word in details) / len(details) / len(self._sample)
+                if share >= max(settings.least_support, usual + settings.least_lift):
+                    supported[text] = share
+        return supported
+
 
 FOLDER, RECORD, TENSORS = "taught", "lessons.json", "lessons.safetensors"
 

@@ -1,5 +1,8 @@
 """COCO's 80 object classes with words that name them, for CHAIR and for detectors trained on those classes."""
 
+from functools import lru_cache
+
+from .language import ENGLISH
 from .terms import Mention, TermList
 
 # Longer forms are listed where their parts would mislead: a baby elephant is no person, a toilet seat no chair.
@@ -91,8 +94,8 @@ hair drier, hair dryer, hairdryer
 toothbrush
 """.replace("\n ", " ").splitlines()
 
-OBJECTS = TermList.from_lines(_NAMES)
-OBJECT_NAMES = TermList.from_lines(name for line in _NAMES for name in line.split(","))  # each word as its own term
+OBJECTS = ENGLISH.term_list(_NAMES)
+OBJECT_NAMES = ENGLISH.term_list(name for line in _NAMES for name in line.split(","))  # each word as its own term
 _QUALIFIERS = ("baby", "adult", "passenger")  # before another object, these name no person
 
 
@@ -103,3 +106,14 @@ def objects_in(text: str, objects: TermList) -> list[Mention]:
     return [
         word for word in found if text[word.start : word.end].lower() not in _QUALIFIERS or word.end + 1 not in starts
     ]
+
+
+@lru_cache(maxsize=8192)
+def object_of(noun: str) -> str | None:
+    """Return the COCO class that a noun names, or None."""
+    return OBJECTS.lookup(noun)
+
+
+def kind_of(noun: str) -> str:
+    """Return "person", "object" for any other COCO class, or else "noun"."""
+    return {"person": "person", None: "noun"}.get(object_of(noun), "object")

@@ -1,29 +1,200 @@
 """The parts of a checkpoint beside its weights: finding, fetching, loading and saving them."""
 
+import json
+import logging
 import os
 import shutil
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from transformers import GPT2Tokenizer, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-from .clip_encoder import CLIP
+from .aligned_encoder import AlignedEncoder
+from .clip_encoder import CLIP, ClipEncoder
 from .configuration_nes import NesConfig
-from .datastore import Datastore
-from .encoder_kinds import load_encoder, save_encoder
-from .encoders import Encoder
-from .entities import Vocabulary
+from .datastore import Datastore, build_index
+from .dual_encoder import DualEncoder
+from .encoders import Calibration, Encoder, Moments, QuickTextTower, SentenceEncoder
 from .errors import NesError, loading
 from .hub import Hub, card_without_secrets, history_without_secrets
-from .image_kinds import KINDS_FILE, ImageKinds
 from .lessons import FOLDER, RECORD, TENSORS, Lessons
-from .migration import ALIGNED_STARTER, EmbedCorpus, embed_again, embed_corpus, is_of_aligned_starter
+from .memory import KINDS_FILE, ImageKinds, Memory
 from .processing_nes import NesProcessor
-from .saving import ATTRIBUTES, NO_CONVERSION, mend_if_torn
-from .storage import MANIFEST, files_under, read_json, read_manifest, verify_files, write_json, write_manifest
-from .term_vectors import load_vocabulary, save_vocabulary
+from .storage import (
+    ATTRIBUTES,
+    FORMAT_VERSION,
+    MANIFEST,
+    NO_CONVERSION,
+    check_version,
+    copy_files,
+    files_under,
+    mend_if_torn,
+    read_json,
+    read_manifest,
+    verify_files,
+    write_json,
+    write_manifest,
+)
+from .terms import TermList, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+FITTED_SETTINGS = "fitted.json"
+FITTED_TENSORS = "fitted.safetensors"
+
+
+def is_fitted_folder(folder: Path) -> bool:
+    """Return whether `save_fitted` wrote this folder."""
+    return os.path.isfile(folder / FITTED_SETTINGS)
+
+
+def save_fitted(encoder: Encoder, folder: Path) -> None:
+    """Write an encoder's name, calibration, quick text tower and moments, with any local model that they need."""
+    folder.mkdir(parents=True, exist_ok=True)
+    settings: dict[str, object] = {
+        "format_version": FORMAT_VERSION,
+        "kind": encoder.kind,
+        "encoder": encoder.save(folder, "model"),
+    }
+    settings |= {"calibration": asdict(encoder.calibration), "fitted_on": encoder.fitted_on}
+    tensors = encoder.moments._asdict() if encoder.moments else {}
+    if quick := encoder.quick_text_tower:
+        if is_local := Path(name := quick.sentences.name).is_dir():
+            copy_files(Path(name), folder / "sentences")
+        settings["quick_text_tower"] = {
+            "model": "./sentences" if is_local else name,
+            "held_out_cosine": quick.held_out_cosine,
+        }
+        tensors["quick_text_map"] = quick.weights
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, folder / FITTED_TENSORS)
+    write_json(folder / FITTED_SETTINGS, settings)
+    (folder / ATTRIBUTES).write_text(NO_CONVERSION)
+
+
+def load_fitted(folder: Path, hub: Hub, load_base: Callable[[str, Hub, Path, str], Encoder]) -> Encoder:
+    """Return the encoder that a folder names, with all that was fitted for it."""
+    settings = read_json(folder / FITTED_SETTINGS)
+    check_version(settings.get("format_version"), folder)
+    with loading(f"the encoder in {folder}"):
+        encoder, tensors = (
+            load_base(settings["encoder"], hub, folder, settings["kind"]),
+            load_file(folder / FITTED_TENSORS),
+        )
+        encoder.take_calibration(Calibration(**settings["calibration"]), settings["fitted_on"])
+        if quick := settings.get("quick_text_tower"):
+            name = str(folder / quick["model"]) if quick["model"].startswith("./") else quick["model"]
+            weights = tensors.pop("quick_text_map")
+            encoder.quick_text_tower = QuickTextTower(SentenceEncoder(name, hub), weights, quick["held_out_cosine"])
+        encoder.moments = Moments(**tensors) if tensors else None
+    return encoder
+
+
+# A name with no stored kind is of the first that recognises it.
+ENCODERS: dict[str | None, type[Encoder]] = {kind.kind: kind for kind in (AlignedEncoder, DualEncoder, ClipEncoder)}
+
+
+def load_encoder(name: str, hub: Hub | None = None, checkpoint: Path = Path(), kind: str | None = None) -> Encoder:
+    """Return an encoder without loading its towers. A folder's name is relative to `checkpoint`."""
+    if is_fitted_folder(checkpoint / name):
+        return load_fitted(checkpoint / name, hub or {}, load_encoder)
+    kind = kind or next(
+        kind for kind, candidate in ENCODERS.items() if candidate.recognises(name, hub or {}, checkpoint)
+    )
+    if kind not in ENCODERS:
+        raise NesError(f"The encoder {name} is of the kind {kind!r}, which this nes-hf does not know. Upgrade it.")
+    return ENCODERS[kind].open(name, hub or {}, checkpoint)
+
+
+def save_encoder(encoder: Encoder, checkpoint: Path, folder: str) -> str:
+    """Save what is local or fitted of an encoder into `checkpoint / folder`, and return the name that finds it."""
+    if encoder.fitted_on is None:
+        return encoder.save(checkpoint, folder)
+    save_fitted(encoder, checkpoint / folder)
+    return folder
+
+
+EmbedTexts = Callable[[Sequence[str]], torch.Tensor]
+
+
+def save_vocabulary(vocabulary: Vocabulary, folder: Path) -> None:
+    """Write terms.json, and terms.safetensors with the name of each row."""
+    write_json(folder / "terms.json", vocabulary.terms.forms)
+    save_file(
+        {"vectors": vocabulary.vectors.half()}, folder / "terms.safetensors", {"names": json.dumps(vocabulary.names)}
+    )
+
+
+def _row_names(names: list[str], sealed: list[str], fits: Callable[[list[str]], bool]) -> list[str]:
+    """For vectors saved without names. The datastore's sealed list usually starts with the same terms."""
+    same_terms = set(names) == set(sealed)
+    if names == sealed or not (same_terms or names in (sorted(names), sorted(names, key=str.casefold))):
+        return names
+    return next(filter(fits, [sealed, names] if same_terms else [names]), [])
+
+
+def load_vocabulary(folder: Path, templates: Sequence[str], embed_texts: EmbedTexts, sealed: TermList) -> Vocabulary:
+    """Read a checkpoint's terms in the order of their vectors. `sealed` is its datastore's term list."""
+    forms = read_json(folder / "terms.json")
+    with safe_open(folder / "terms.safetensors", "pt") as file:
+        vectors, stored_names = file.get_tensor("vectors").float(), (file.metadata() or {}).get("names")
+
+    def fits(names: list[str]) -> bool:
+        rows = torch.arange(0, len(names), len(names) // 32 + 1)
+        sample = Vocabulary(TermList({names[row]: [] for row in rows}), templates, embed_texts).vectors
+        cosines = sample @ vectors.T
+        return bool((cosines[torch.arange(len(rows)), rows] >= cosines.amax(1) - 1e-3).float().mean() > 0.9)
+
+    names = json.loads(stored_names) if stored_names else []
+    if not stored_names and len(forms) == len(vectors):
+        names = _row_names(list(forms), list(sealed.forms)[: len(forms)], fits)
+    if set(names) != set(forms) or len(names) != len(vectors):
+        raise NesError(
+            f"{folder / 'terms.json'} does not match terms.safetensors: its terms were changed or reordered. "
+            "Restore it; `nes-hf index --terms` adds terms."
+        )
+    return Vocabulary(TermList({name: forms[name] for name in names}), templates, embed_texts, vectors)
+
+
+ALIGNED_STARTER = "starter-aligned"
+ALIGNED_STARTER_FINGERPRINT = "aaacb247a294f84453af852720bb1b43"
+
+EmbedCorpus = Callable[[Encoder, Sequence[str]], torch.Tensor]
+
+
+def is_of_aligned_starter(encoders: dict[str, dict[str, str]]) -> bool:
+    """Return whether a record of encoders names the aligned starter's."""
+    return encoders["feature"]["fingerprint"] == ALIGNED_STARTER_FINGERPRINT
+
+
+def embed_corpus(encoder: Encoder, texts: Sequence[str]) -> torch.Tensor:
+    """Return the texts' vectors, through the quick text tower if they are many."""
+    quick = encoder.quick_tower_for(len(texts))
+    return quick.embed_texts(texts, encoder.device) if quick else encoder.embed_texts(texts)
+
+
+def embed_again(
+    store: Datastore,
+    encoder: Encoder,
+    retrieval_encoder: Encoder,
+    record: dict[str, dict[str, str]],
+    embed: EmbedCorpus,
+) -> Datastore:
+    """Return a datastore of the same captions and terms for other encoders, whose `record` it takes."""
+    logger.warning(
+        "The datastore was made with the earlier starter's encoder, so its %d captions are embedded again. Its folder "
+        "is unchanged; `nes-hf index --captions FOLDER/captions.jsonl --output NEW` saves one for this model.",
+        len(store),
+    )
+    captions = [entry.caption for entry in store.entries()]
+    features = None if retrieval_encoder is encoder else embed(encoder, captions)
+    return Datastore(store.lines, build_index(embed(retrieval_encoder, captions)), features, store.terms, record)
+
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 REMOTE_CODE = {
@@ -109,12 +280,9 @@ class Parts:
     encoder: Encoder
     retrieval_encoder: Encoder  # the same object when one encoder does both
     tokenizer: PreTrainedTokenizerBase
-    vocabulary: Vocabulary
-    datastore: Datastore | None = None
+    memory: Memory
     card: str | None = None
     history: dict[str, Any] = field(default_factory=dict)  # how it was trained and what it scored, for its card
-    lessons: Lessons | None = None
-    image_kinds: ImageKinds | None = None
 
     def __post_init__(self) -> None:
         self.tokenizer.pad_token = self.tokenizer.eos_token  # pipelines refuse to batch without one
@@ -149,7 +317,7 @@ class Parts:
         if is_of_aligned_starter(datastore.encoders) and not is_of_aligned_starter(self.encoder_record):
             datastore = embed_again(datastore, self.encoder, self.retrieval_encoder, self.encoder_record, embed)
         self.check_encoders(datastore.encoders)
-        self.datastore, datastore.encoders = datastore, self.encoder_record
+        self.memory, datastore.encoders = replace(self.memory, datastore=datastore), self.encoder_record
 
     @classmethod
     def load(cls, folder: Path, config: NesConfig, hub: Hub) -> "Parts":
@@ -158,16 +326,16 @@ class Parts:
         datastore = Datastore.load(folder / "datastore", verify=False)  # the checkpoint's manifest covers it
         with loading(f"the checkpoint {folder}"):
             vocabulary = load_vocabulary(folder, config.entity_templates, encoder.embed_texts, datastore.terms)
-            parts = cls(encoder, retrieval, GPT2Tokenizer.from_pretrained(folder), vocabulary)
+            files = read_json(folder / MANIFEST)["files"]
+            lessons = Lessons.load(folder / FOLDER, vocabulary) if f"{FOLDER}/{RECORD}" in files else None
+            kinds = ImageKinds.load(folder) if KINDS_FILE in files else None
+            memory = Memory(config, encoder, vocabulary, datastore, lessons, kinds)
+            parts = cls(encoder, retrieval, GPT2Tokenizer.from_pretrained(folder), memory)
             if parts.tokenizer.eos_token_id != (config.decoder_config or {}).get(
                 "eos_token_id", parts.tokenizer.eos_token_id
             ):
                 raise NesError(f"{folder / 'tokenizer.json'} is damaged, or is another model's. Copy it again.")
             parts.use_datastore(datastore)
-            if KINDS_FILE in (files := read_json(folder / MANIFEST)["files"]):
-                parts.image_kinds = ImageKinds.load(folder)
-            if f"{FOLDER}/{RECORD}" in files:
-                parts.lessons = Lessons.load(folder / FOLDER, vocabulary)
             parts.card, parts.history = (
                 read_card(folder),
                 history_without_secrets(read_json(folder / "history.json"), folder),
@@ -176,16 +344,15 @@ class Parts:
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the parts and the code, and return the entries of config.json that find them again."""
-        if self.datastore is None:
-            raise NesError("The model has no datastore, so its checkpoint could not caption.")
-        self.datastore.save(folder / "datastore")
+        memory = self.memory
+        memory.captions.save(folder / "datastore")
         self.processor.save_pretrained(folder)
-        save_vocabulary(self.vocabulary, folder)
+        save_vocabulary(memory.vocabulary, folder)
         write_json(folder / "history.json", self.history)
-        if self.lessons:
-            self.lessons.save(folder / FOLDER)
-        if self.image_kinds:
-            self.image_kinds.save(folder)
+        if memory.lessons:
+            memory.lessons.save(folder / FOLDER)
+        if memory.image_kinds:
+            memory.image_kinds.save(folder)
         if self.card:
             (folder / "README.md").write_text(self.card, "utf-8", "surrogateescape")
         for source in _source_files():

@@ -10,8 +10,8 @@ from huggingface_hub import CommitInfo
 from transformers import Pipeline
 from transformers.image_utils import load_image
 
-from .description import Description
 from .errors import NesError, loading
+from .judge import Description
 from .photos import PhotoSource, load_photo
 
 ALWAYS_SHOWN = ("verified", "tags", "truncated")
@@ -27,7 +27,7 @@ class _Describer(Protocol):
 
 
 class NesPipeline(Pipeline):
-    """Captions photos, with `return_details`, the options of `NesModel.describe` and any generation argument."""
+    """Captions photos, with `return_details`, the `Options` and any generation argument."""
 
     model: _Describer
 

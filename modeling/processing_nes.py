@@ -1,6 +1,5 @@
 """Photos to pixel values, and captions to tokens and back."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +7,9 @@ import torch
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .errors import NesError
+from .hardware import FLOORS  # noqa: F401  (importing it refuses libraries that are too old)
 from .photos import PhotoSource, View, load_photo
 from .terms import check_length
-from .versions import FLOORS  # noqa: F401  (importing it refuses libraries that are too old)
 
 
 def as_list(photos: PhotoSource | Sequence[PhotoSource]) -> list[PhotoSource]:
@@ -62,9 +61,3 @@ class NesProcessor(ProcessorMixin):
             list(map(check_length, captions)), add_special_tokens=False, split_special_tokens=True, verbose=False
         )
         return [[*row, self.tokenizer.eos_token_id] for row in rows["input_ids"]]
-
-
-def tidy(caption: str) -> str:
-    """Give a caption one capital and one full stop, so that beams are not spent on ways of typing it."""
-    text = re.sub(r" ([,.!?;:]|'s\b)", r"\1", caption.lower() if caption.isupper() else caption).rstrip(" .")
-    return text[:1].upper() + text[1:] + ("" if text.endswith(("!", "?", "。", "।")) else ".")

@@ -1,20 +1,19 @@
-"""Term lists: they find the nouns of any text without a tagger."""
+"""The terms of a text: its words and n-grams, the lists that find its nouns without a tagger, and their vectors."""
 
-import re
-from collections.abc import Iterable, Mapping
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import regex
+import torch
+from torch.nn.functional import normalize
 
 from .errors import NesError
 
 LONGEST_TEXT = 100_000  # characters; tokenizers run out of memory on a text of several megabytes
 _WORD = regex.compile(r"[^\W_]+")  # `re` would split Indic words at their vowel signs
-_IRREGULAR = {
-    "child": "children", "foot": "feet", "goose": "geese", "mouse": "mice", "ox": "oxen", "person": "people",
-    "tooth": "teeth", "cactus": "cacti", "fungus": "fungi", "die": "dice", "grandchild": "grandchildren",
-}  # fmt: skip
-_SINGULAR = {plural: singular for singular, plural in _IRREGULAR.items()}
 
 
 class Mention(NamedTuple):
@@ -37,41 +36,6 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(text.lower())
 
 
-def plurals(noun: str) -> list[str]:
-    """Return the English plurals that a noun might have; one too many is harmless, since nobody writes it."""
-    *front, head = noun.split(" ")
-    forms = [head + "es" if head.endswith(("s", "x", "z", "ch", "sh")) else head + "s"]
-    for pattern, ending in (
-        ("(?<=[^aeiou])y$", "ies"),
-        ("fe?$", "ves"),
-        ("man$", "men"),
-        ("o$", "oes"),
-        ("s$", "sses"),
-    ):
-        if re.search(pattern, head):
-            forms.append(re.sub(pattern, ending, head))
-    forms += [_IRREGULAR[head]] if head in _IRREGULAR else []
-    return [" ".join([*front, form]) for form in forms]
-
-
-def inflections(word: str) -> set[str]:
-    """Return the forms of a noun or regular verb, whichever of them is given."""
-    *front, head = words_of(word) or [""]
-
-    def forms_of(stem: str) -> set[str]:
-        bare, doubled = stem.removesuffix("e"), stem + stem[-1:]
-        stems = [bare, doubled] if re.search("[^aeiou][aeiou][^aeiouwxy]$", stem) else [bare]
-        if re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", stem):  # "cared" is no form of "car"
-            stems = [doubled]
-        verbs = {base + ending for base in stems for ending in ("ing", "ed")}
-        return {stem, *plurals(stem), *verbs, re.sub("(?<=[^aeiou])y$", "ied", stem)}
-
-    guesses = [head[:-cut] + ending for cut in range(1, 5) for ending in ("", "e", "y", "f", "fe", "an")]
-    stems = [stem for stem in guesses if len(stem) > 2 and head in forms_of(stem)]
-    stems += [head, *([_SINGULAR[head]] if head in _SINGULAR else [])]
-    return {" ".join([*front, form]) for stem in stems for form in forms_of(stem)}
-
-
 class TermList:
     """Entities in order of importance, each with the forms that name it: inflections and synonyms."""
 
@@ -85,15 +49,6 @@ class TermList:
                     self._terms[key] = term
         self._openers = {form.split(" ")[0] for form in self._terms if " " in form}
         self._longest = max((form.count(" ") + 1 for form in self._terms), default=1)
-
-    @classmethod
-    def from_lines(cls, lines: Iterable[str]) -> "TermList":
-        """Read a term a line, followed by its synonyms after commas, and add their plurals."""
-        forms: dict[str, list[str]] = {}
-        for line in lines:
-            if names := [name for part in re.split("[,;\t]", line) if (name := " ".join(words_of(part)))]:
-                forms.setdefault(names[0], []).extend([*names, *(form for name in names for form in plurals(name))])
-        return cls(forms)
 
     def __len__(self) -> int:
         return len(self.forms)
@@ -124,3 +79,84 @@ class TermList:
     def find(self, text: str) -> list[str]:
         """Return each term in a text once."""
         return list(dict.fromkeys(mention.term for mention in self.mentions(text)))
+
+
+Scores = dict[str, float]
+
+
+class Vocabulary:
+    """A term list with an embedding for each term. Names from outside it are embedded when first met."""
+
+    def __init__(
+        self,
+        terms: TermList,
+        templates: Sequence[str],
+        embed_texts: Callable[[Sequence[str]], torch.Tensor],
+        vectors: torch.Tensor | None = None,
+    ) -> None:
+        self.terms, self.names = terms, list(terms.forms)
+        self._templates, self._embed_texts = templates, embed_texts
+        self.vectors = self._embed(self.names) if vectors is None else vectors.float()
+        self._known = dict(zip(self.names, self.vectors, strict=True))
+
+    def _embed(self, names: list[str]) -> torch.Tensor:
+        prompts = ([template.replace("{}", name) for name in names] for template in self._templates)
+        mean = torch.stack([self._embed_texts(texts) for texts in prompts]).mean(0)
+        return normalize(mean, dim=-1).half().float()  # rounded as it is stored, so saving changes nothing
+
+    def __getitem__(self, names: Sequence[str]) -> torch.Tensor:
+        for name in names:
+            if name not in self._known:  # alone, so that its vector does not depend on its batch
+                self._known[name] = self._embed([name])[0]
+        return torch.stack([self._known[name] for name in names]) if names else self.vectors[:0]
+
+    @cached_property
+    def centre(self) -> torch.Tensor:
+        """The mean of its vectors."""
+        return self.vectors.mean(0)
+
+    @cached_property
+    def centred(self) -> torch.Tensor:
+        """Its vectors less their mean, at unit length, whose cosines tell nouns apart better."""
+        return normalize(self.vectors - self.centre, dim=-1)
+
+    def scores(self, names: Sequence[str], features: torch.Tensor) -> Scores:
+        """Return each name's cosine with a photo's features."""
+        return dict(zip(names, (self[names] @ features).tolist(), strict=True))
+
+
+ORDERS = (1, 2, 3, 4)
+LENGTH_DEVIATION = 6.0
+
+Gram = tuple[str, ...]
+
+
+def count_ngrams(words: Sequence[str]) -> Counter[Gram]:
+    """Return how often each run of one to four words occurs."""
+    return Counter(tuple(words[start : start + n]) for n in ORDERS for start in range(len(words) - n + 1))
+
+
+def length_penalty(difference: float) -> float:
+    """Return CIDEr-D's factor for a difference in length."""
+    return math.exp(-(difference**2) / (2 * LENGTH_DEVIATION**2))
+
+
+class Rarity:
+    """Inverse document frequencies of n-grams, as CIDEr weighs them."""
+
+    def __init__(self, documents: Iterable[Iterable[Gram]]) -> None:
+        counts: Counter[Gram] = Counter()
+        total = 0
+        for document in documents:
+            counts.update(set(document))
+            total += 1
+        self.unseen = math.log(max(total, 1))
+        self.weights = {gram: self.unseen - math.log(count) for gram, count in counts.items() if count > 1}
+
+    def weigh(self, counts: Counter[Gram]) -> tuple[dict[Gram, float], list[float]]:
+        """Return the TF-IDF vector, and its norm within each order, indexed by n."""
+        weights, unseen, squares = self.weights, self.unseen, [0.0] * (len(ORDERS) + 1)
+        vector = {gram: count * weights.get(gram, unseen) for gram, count in counts.items()}
+        for gram, value in vector.items():
+            squares[len(gram)] += value * value
+        return vector, [math.sqrt(square) or 1.0 for square in squares]

@@ -8,37 +8,41 @@ from typing import Any
 
 import torch
 
-from nes_hf.checking.checker import Check, Checker
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.chair import invented
 from nes_hf.evaluation.false_captions import read_contrasts
 from nes_hf.evaluation.tally import auc
 from nes_hf.features.embedding import embed_captions
+from nes_hf.hub.loading import as_checker, load_model
+from nes_hf.modeling.features import vectors_of
+from nes_hf.modeling.judge import Check
+from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.terms import words_of
+from nes_hf.modeling.writer import Options
 from nes_hf.writers.nes import NesCaptioner
 
 CHECKED_KINDS = ("add_att", "add_obj", "replace_att", "replace_obj")
 
 
 def checks(
-    checker: Checker, photos: Sequence[Path], captions: Sequence[Sequence[str]], verify: bool
+    checker: NesModel, photos: Sequence[Path], captions: Sequence[Sequence[str]], verify: bool
 ) -> list[list[Check]]:
     """Return the checks of each photo's captions."""
-    readings, found = NesCaptioner(checker.model).encode_photos(photos, []), []
+    readings, found = NesCaptioner(checker).encode_photos(photos, []), []
     for start in range(0, len(photos), 32):
         rows = slice(start, start + 32)
-        drafts = checker.model.start_drafts(readings[rows], photos[rows], verify)
-        found += checker.check(readings[rows], captions[rows], [draft.verdicts for draft in drafts])
+        drafts = checker.start_drafts(readings[rows], Options(verify=verify), photos[rows])
+        found += checker.judge.check(drafts, captions[rows])
     return found
 
 
-def sugarcrepe(checker: Checker, data: Path, split: str) -> Iterator[dict[str, Any]]:
+def sugarcrepe(checker: NesModel, data: Path, split: str) -> Iterator[dict[str, Any]]:
     """Yield each kind's percentages. The cosine is the true text tower's."""
     contrasts, outcomes = read_contrasts(data / "sugarcrepe" / f"{split}.jsonl"), []
     photos = [data / "coco" / split / "images" / contrast.file_name for contrast in contrasts]
     pairs = [(contrast.caption, contrast.negative_caption) for contrast in contrasts]
-    texts = embed_captions(checker.model.encoder, [text for pair in pairs for text in pair], exact=True)
-    features = NesCaptioner(checker.model).embed_photos(photos, []).features
+    texts = embed_captions(checker.encoder, [text for pair in pairs for text in pair], exact=True)
+    features = vectors_of(NesCaptioner(checker).features(photos))
     cosines = (texts.float().unflatten(0, (-1, 2)) @ features[..., None])[..., 0].tolist()
     for (true, false), cosine in zip(checks(checker, photos, pairs, False), cosines, strict=True):
         new = set(words_of(false.caption)) - set(words_of(true.caption))
@@ -56,7 +60,7 @@ def sugarcrepe(checker: Checker, data: Path, split: str) -> Iterator[dict[str, A
         yield {"kinds": kinds, "rows": len(rows)} | shares
 
 
-def peers(checker: Checker, data: Path) -> Iterator[dict[str, Any]]:
+def peers(checker: NesModel, data: Path) -> Iterator[dict[str, Any]]:
     """Yield how well confidence separates other systems' clean captions from those with an invented object."""
     dev = data / "coco" / "dev"
     benchmark = Benchmark.load(dev / "captions.json", dev / "instances.json", data / "chair_synonyms.txt")
@@ -77,7 +81,7 @@ if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--split", choices=("dev", "tune"), default="dev")
-    flags, starter = parser.parse_args(), Checker.load()
+    flags, starter = parser.parse_args(), as_checker(load_model())
     with torch.no_grad():
         for figures in sugarcrepe(starter, flags.data, flags.split):
             print(json.dumps(figures), flush=True)

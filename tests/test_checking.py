@@ -9,12 +9,17 @@ import pytest
 import tiny
 
 import nes_hf
-from nes_hf.checking.claims import find_claims
-from nes_hf.modeling.objects import OBJECT_NAMES
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.objects import OBJECT_NAMES, kind_of
 from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.writer import Draft
 
-NOUNS = TermList.from_lines(["shirt", "grass", "tennis", "court", "hand"]) | OBJECT_NAMES
+NOUNS = ENGLISH.term_list(["shirt", "grass", "tennis", "court", "hand"]) | OBJECT_NAMES
 COMMON = {"riding", "sits", "small", "wearing", "holds"}
+
+
+def find_claims(text, nouns, common, names=None):
+    return ENGLISH.claims(text, nouns, names or TermList({}), common, kind_of)
 
 
 def claims(text, names=None):
@@ -113,27 +118,24 @@ def test_a_taught_name_gets_the_chance_that_it_is_the_right_one(calibrated, fold
     assert "Rex" not in right["doubtful"] and "Tom" in wrong["doubtful"]
 
 
-def test_the_starter_checks_nouns_and_colours(starter):
-    from nes_hf.checking.checker import Checker
+@pytest.fixture
+def example(starter):
     from nes_hf.demo.page import EXAMPLE
 
-    checker, texts = (
-        Checker(starter),
-        ["A brown cat.", "A purple cat.", "A cat looks at the camera. A giraffe is near a girl."],
-    )
-    ((true, colour, noun),) = checker.check([checker.start_drafts([EXAMPLE])[0].reading], [texts])
+    return Draft(*starter.memory.recall(starter.encode(**starter.processor(EXAMPLE))))
+
+
+def test_the_starter_checks_nouns_and_colours(starter, example):
+    texts = ["A brown cat.", "A purple cat.", "A cat looks at the camera. A giraffe is near a girl."]
+    ((true, colour, noun),) = starter.judge.check([example], [texts])
     assert [check.row()["doubtful"] for check in (true, colour, noun)] == [[], ["purple"], ["giraffe", "girl"]]
 
 
-def test_only_unsure_claims_have_their_sentences_read(starter, monkeypatch):
-    from nes_hf.checking.checker import Checker
-    from nes_hf.demo.page import EXAMPLE
-
-    checker, read, embed = Checker(starter), [], starter.encoder.embed_texts
-    reading = checker.start_drafts([EXAMPLE])[0].reading
+def test_only_unsure_claims_have_their_sentences_read(starter, example, monkeypatch):
+    read, embed = [], starter.encoder.embed_texts
     monkeypatch.setattr(
         starter.encoder, "embed_texts", lambda texts, rough=False: read.extend(texts * rough) or embed(texts, rough)
     )
-    ((sure, unsure),) = checker.check([reading], [["The cat.", "A cat. It is a cat with a scarf."]])
+    ((sure, unsure),) = starter.judge.check([example], [["The cat.", "A cat. It is a cat with a scarf."]])
     assert sure.confidence > 0.9 and unsure.row()["doubtful"] == ["scarf"]
     assert read == ["It is a cat with a scarf.", "It is a cat with a ."]

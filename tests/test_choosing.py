@@ -1,39 +1,46 @@
 """The choice among candidates and the confidence in it, on parts small enough to work out by hand."""
 
 import math
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from nes_hf.modeling.choosing import Chooser
-from nes_hf.modeling.configuration_nes import SelectionSettings
+from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.constraints import Constraints
 from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.detection import Finding
-from nes_hf.modeling.drafts import Draft
-from nes_hf.modeling.entities import Reading, Vocabulary
-from nes_hf.modeling.ngrams import Rarity
-from nes_hf.modeling.selection import varied_prompts
-from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.features import PhotoFeatures
+from nes_hf.modeling.judge import Judge
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.memory import Memory, Recollection
+from nes_hf.modeling.terms import Rarity, Vocabulary
+from nes_hf.modeling.writer import Draft, varied_prompts
 
-NOUNS = TermList.from_lines(["dog", "cat", "bus", "lawn"])
+NOUNS = ENGLISH.term_list(["dog", "cat", "bus", "lawn"])
 VOCABULARY = Vocabulary(NOUNS, ["{}"], None, torch.eye(4))
 # A dog is in all four, a cat in one, and a bus in none.
 RETRIEVED = ["A dog runs on a lawn.", "A dog runs fast.", "A dog runs away.", "A dog and a cat."]
-NO_WEIGHTS = SelectionSettings(caption_from="candidates", evidence_weight=0, coverage_weight=0, retrieved_penalty=0)
+NO_WEIGHTS = {"caption_from": "candidates", "evidence_weight": 0, "coverage_weight": 0, "retrieved_penalty": 0}
+
+
+def judge_with(**settings):
+    encoder = SimpleNamespace(calibration=SimpleNamespace(temperature=0.01))
+    memory = Memory(NesConfig(**NO_WEIGHTS | settings), encoder, VOCABULARY)
+    vars(memory).update(nouns=NOUNS, rarity=Rarity([[], []]))
+    return Judge(memory)
 
 
 def draft_of(*candidates, verdicts=None):
     entries = [Entry(text, NOUNS.find(text)) for text in RETRIEVED]
-    reading = Reading(torch.tensor([0.8, 0.6, 0, 0]), [0, 1, 2, 3], [0.5] * 4, entries, {"dog": 0.8}, {"cat": 0.6})
+    photo = PhotoFeatures(torch.tensor([0.8, 0.6, 0, 0]))
+    reading = Recollection(photo, [0, 1, 2, 3], [0.5] * 4, entries, {"dog": 0.8}, {"cat": 0.6})
     return Draft(reading, Constraints(), verdicts, list(candidates))
 
 
 def ranked(*candidates, verdicts=None, **settings):
     draft = draft_of(*candidates, verdicts=verdicts)
-    Chooser(NOUNS, VOCABULARY, replace(NO_WEIGHTS, **settings)).rank(draft, Rarity([[], []]))
+    judge_with(**settings).rank(draft)
     return draft.candidates
 
 
@@ -67,8 +74,8 @@ def test_a_detectors_score_raises_a_nouns_chance():
 def test_confidence_takes_each_weight_by_its_signals_name():
     signals = {"object": ["cosine", "wide_share"], "other": [], "caption": ["clean_log_odds"], "familiar": ["nearness"]}
     weights = {"object": [5, -4, 0], "other": [0], "caption": [1, 0], "familiar": [2 * math.log(3), 0]}
-    chooser = Chooser(NOUNS, VOCABULARY, replace(NO_WEIGHTS, confidence=weights | {"signals": signals}))
-    described = chooser.describe_choice(draft_of(), "A dog and a cat on a lawn.", 2)
+    judge = judge_with(confidence=weights | {"signals": signals}, retrieved_captions=2)
+    described = judge.describe(draft_of(), "A dog and a cat on a lawn.")
     dog, cat, familiar = 0.5, 1 / (1 + math.exp(-(5 * 0.6 - 4 / 4))), 0.75
     expected = {"dog": familiar * dog, "cat": familiar * cat, "lawn": familiar / 2}
     assert described.noun_confidence == pytest.approx(expected, abs=1e-3)
@@ -78,6 +85,6 @@ def test_confidence_takes_each_weight_by_its_signals_name():
 
 
 def test_prompts_vary_with_the_votes_and_leave_out_what_is_denied():
-    reading = draft_of().reading
+    reading = draft_of().recalled
     assert varied_prompts(reading, 4, 9) == [["dog"], [], ["dog", "lawn"], ["dog", "lawn", "cat"]]
     assert varied_prompts(reading, 3, 9, ["lawn"]) == [["dog"], [], ["dog", "cat"]]

@@ -12,13 +12,14 @@ import torch
 import nes_hf
 from nes_hf.evaluation.logistic import fit_logistic
 from nes_hf.hub.loading import store_settings
-from nes_hf.modeling.confidence import probability
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
 from nes_hf.modeling.detection import Verdicts
-from nes_hf.modeling.ngrams import Rarity
+from nes_hf.modeling.evidence import chance_of
+from nes_hf.modeling.judge import agreement
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.photos import load_photo
-from nes_hf.modeling.selection import agreement
-from nes_hf.modeling.terms import TermList, inflections, words_of
+from nes_hf.modeling.terms import Rarity, words_of
+from nes_hf.modeling.writer import Draft, Options
 
 
 @pytest.mark.parametrize(
@@ -35,12 +36,12 @@ from nes_hf.modeling.terms import TermList, inflections, words_of
     ],
 )
 def test_any_form_of_a_word_gives_the_others(forms):
-    assert all(set(forms.split()) <= inflections(form) for form in forms.split())
-    assert not inflections("car") & {"care", "caring", "card"}
+    assert all(set(forms.split()) <= ENGLISH.inflections(form) for form in forms.split())
+    assert not ENGLISH.inflections("car") & {"care", "caring", "card"}
 
 
 def test_terms_take_the_longest_form():
-    terms = TermList.from_lines(["dog, Puppy", "hot dog"])
+    terms = ENGLISH.term_list(["dog, Puppy", "hot dog"])
     assert terms.mentions("Hot-dogs for puppies, dogged") == [("hot dog", 0, 8), ("dog", 13, 20)]
 
 
@@ -56,7 +57,7 @@ def test_no_spelling_gets_past_a_forbidden_word(seed):
     """A writer that wants only to say the words, in whatever pieces it is allowed."""
     tokenizer, draw = tiny.gpt2_tokenizer(), random.Random(seed)
     rule = Constraints.of(None, ["Dog", "the cat"])
-    processor, ids, wanted = Constrained([rule], Spellings(tokenizer), 99), [], ""
+    processor, ids, wanted = Constrained([rule], Spellings(tokenizer), 99, 4.0), [], ""
     pieces = {token: tokenizer.decode([token]) for token in range(len(tokenizer))}
     for _ in range(150):
         wanted = wanted or draw.choice([" dog", "DOGS", "-dog", " the cat", "The, cats", " ", "."])
@@ -92,7 +93,7 @@ def test_a_denied_object_is_never_returned(model, photos, tmp_path, source):
     assert "cat" in described[0].entities and "dog" in described[0].rejected_entities
     checked = [verdict for description in described for verdict in description.verified]
     assert {verdict["noun"] for verdict in checked} == {"cat"} and len(checked[0]["boxes"][0]) == 4
-    assert not Verdicts(model.detector, load_photo(photos[0]), model.nouns).denies("A bus on the grass.")
+    assert not Verdicts(model.detector, load_photo(photos[0]), model.memory.nouns).denies("A bus on the grass.")
     assert "dog" in model.caption(photos[0], verify=True, require="dog")[0].caption
 
 
@@ -100,14 +101,14 @@ def test_a_zero_shot_detector_judges_every_noun(model, photos, tmp_path):
     model.config.change(detector=tiny.write_owl(tmp_path), denied_threshold=0.0, found_threshold=2.0)
     assert [verdict["noun"] for verdict in model.caption(photos[0], verify=True)[0].verified] == ["dog", "grass"]
     model.config.change(denied_threshold=2.0)
-    assert model.nouns.find(model.caption(photos[0], verify=True)[0].caption) == []
+    assert model.memory.nouns.find(model.caption(photos[0], verify=True)[0].caption) == []
 
 
 def test_the_logistic_fit_recovers_a_known_model():
     draw = random.Random(0)
     signals = [[draw.gauss(3, 2)] for _ in range(5000)]
     assert fit_logistic(
-        [(values, draw.random() < probability([1.5, -4], values)) for values in signals]
+        [(values, draw.random() < chance_of(1.5 * values[0] - 4)) for values in signals]
     ) == pytest.approx([1.5, -4], rel=0.1)
 
 
@@ -122,8 +123,9 @@ def test_calibrate_gives_a_checkpoint_confidence(cli, world, checkpoint, photos,
     row = json.loads(cli("caption", photos[0], "--model", folder, "--details")[1])
     assert row["noun_confidence"].keys() == {"dog", "grass"}
     model = nes_hf.load_model(folder)
-    (draft,) = model.write_candidates(model.start_drafts(model.read(*model.embed(**model.processor(photos[0])))), {})
-    model.choose([draft], {})
-    true, false = (model.chooser.describe_choice(draft, f"A {thing} on the grass.", 0) for thing in ("dog", "bus"))
+    draft = Draft(*model.memory.recall(model.encode(**model.processor(photos[0]))))
+    model.writer.write([draft], Options())
+    model.choose([draft], Options())
+    true, false = (model.judge.describe(draft, f"A {thing} on the grass.") for thing in ("dog", "bus"))
     assert true.noun_confidence["dog"] > 3 * false.noun_confidence["bus"]
     assert (row["confidence"], row["noun_confidence"]) == (true.confidence, true.noun_confidence)

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import nes_hf
 from nes_hf.demo import CSS, build_demo, description_html
-from nes_hf.modeling.description import Description
+from nes_hf.modeling.judge import Description
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 DROP = """files => {

@@ -18,9 +18,9 @@ from torch.testing import assert_close
 import nes_hf
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.clip_encoder import CLIP
-from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.encoders import Moments, calibration_from_logits, with_match_cosine
-from nes_hf.modeling.modality_gap import match_moments, project_onto_captions
+from nes_hf.modeling.memory import match_moments, project_onto_captions
+from nes_hf.modeling.parts import load_encoder
 from nes_hf.preparation.fitting import fit_ridge, noise_level
 
 TEXTS = ["A Dog.", "The cat is near one bus on the beach.", "dog " * 100]
@@ -117,7 +117,10 @@ def test_training_calibrates_a_plain_encoder_and_the_checkpoint_keeps_that(flags
     assert model.encoder.fitted_on == {"captions": 36, "photos": 0} and model.config.encoder_kinds == {
         "encoder": "transformers"
     }
-    assert model.calibration.temperature == plain.temperature and model.calibration.input_noise != plain.input_noise
+    assert (
+        model.memory.calibration.temperature == plain.temperature
+        and model.memory.calibration.input_noise != plain.input_noise
+    )
     before = model.caption(photos)
     assert list(model.encoder._towers) == ["photo"]
     shutil.rmtree(local)
@@ -135,7 +138,7 @@ print(repr(pipeline("image-to-text", model=sys.argv[1], trust_remote_code=True)(
 def test_a_fitted_encoder_travels_with_a_checkpoint(cli, world, flags, fitted, photos, tmp_path):
     run = {"encoder": fitted, "text_tower": "quick", "modality_gap": "moments", "output_dir": tmp_path / "model"}
     model, source = nes_hf.load_model(nes_hf.train(**flags | run)), load_encoder(str(fitted))
-    assert model.calibration == source.calibration and model.encoder.fitted_on == {"captions": 36, "photos": 36}
+    assert model.memory.calibration == source.calibration and model.encoder.fitted_on == {"captions": 36, "photos": 36}
     assert_close(
         model.datastore.features_of(torch.arange(36)),
         source.quick_text_tower.embed_texts(tiny.CAPTIONS, CPU),
@@ -167,15 +170,15 @@ def test_the_two_ways_across_the_gap_by_hand():
 
 
 def test_closing_the_gap_changes_only_what_the_mapper_reads(model, photos):
-    embedded = model.embed(**model.processor(photos[0]))
-    (plain,) = model.read(*embedded)
+    encoded = model.encode(**model.processor(photos[0]))
+    (plain,) = model.memory.recall(encoded)
     model.config.change(modality_gap="projection", projected_captions=1)
-    (moved,) = model.read(*embedded)
-    assert_close(model.condition([moved])["features"], model.datastore.features_of(torch.tensor(plain.rows[:1])))
-    assert torch.equal(moved.features, plain.features) and moved.kept == plain.kept
+    (moved,) = model.memory.recall(encoded)
+    assert_close(model.writer.condition([moved])["features"], model.datastore.features_of(torch.tensor(plain.rows[:1])))
+    assert torch.equal(moved.photo.vector, plain.photo.vector) and moved.kept == plain.kept
     model.config.change(modality_gap="moments")
     with pytest.raises(nes_hf.NesError, match="fit-encoder --photos"):
-        model.read(*embedded)
+        model.memory.recall(encoded)
 
 
 def test_real_siglip_knows_a_cat():

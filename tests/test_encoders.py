@@ -15,8 +15,8 @@ from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.features.folds import FoldHeads
 from nes_hf.modeling.clip_encoder import ClipEncoder
 from nes_hf.modeling.datastore import build_index
-from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.hardware import Int8Linear
+from nes_hf.modeling.parts import load_encoder
 from nes_hf.modeling.photos import View
 
 TEXTS = ["A dog.", "Two people, one of them holding an umbrella, wait for a bus!", "word " * 100]

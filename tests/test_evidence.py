@@ -1,6 +1,7 @@
 """Regions of a photo, hubs among captions, and guiding the decoder by what was retrieved."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import tiny
@@ -14,14 +15,18 @@ from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
 from nes_hf.evaluation.masked import tally_main_objects
-from nes_hf.modeling.confidence import RegionEvidence
+from nes_hf.modeling.configuration_nes import NesConfig, WritingSettings
 from nes_hf.modeling.datastore import Datastore, build_index
 from nes_hf.modeling.decoder import Guide
-from nes_hf.modeling.encoder_kinds import load_encoder
-from nes_hf.modeling.entities import Reading, Vocabulary
-from nes_hf.modeling.selection import colour_support, repeats_noun
-from nes_hf.modeling.siglip import pool_regions, region_masks
-from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.dual_encoder import pool_regions, region_masks
+from nes_hf.modeling.evidence import Evidence
+from nes_hf.modeling.features import PhotoFeatures
+from nes_hf.modeling.judge import colour_support, repeats_noun
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.memory import Memory, Recollection
+from nes_hf.modeling.parts import load_encoder
+from nes_hf.modeling.terms import TermList, Vocabulary
+from nes_hf.modeling.writer import Draft, Options
 from nes_hf.writers.nes import NesCaptioner
 
 
@@ -48,9 +53,10 @@ def test_a_region_is_what_the_towers_head_makes_of_its_patches_alone(tmp_path, k
 def test_a_small_object_shows_in_its_region():
     axes = torch.eye(3)
     vocabulary = Vocabulary(TermList({name: [name] for name in ("beach", "kite", "dog")}), ["{}"], None, axes)
-    evidence = RegionEvidence(Reading(axes[0], regions=axes[:2].half()), vocabulary, 0.1)
-    (kite_in_whole, kite_in_region, _), (_, dog_in_region, _) = evidence.of(axes[1:2]), evidence.of(axes[2:])
-    assert kite_in_region > -0.01 and max(kite_in_whole, dog_in_region) < -9
+    memory = Memory(NesConfig(), SimpleNamespace(calibration=SimpleNamespace(temperature=0.1)), vocabulary)
+    evidence = Evidence(Recollection(PhotoFeatures(axes[0], regions=axes[:2].half())), memory)
+    kite, dog = evidence.noun_signals("kite"), evidence.noun_signals("dog")
+    assert kite["region_log_share"] > -0.01 and max(kite["whole_log_share"], dog["region_log_share"]) < -9
 
 
 def test_hubness_is_stored_and_taken_off_for_photos_alone(world, checkpoint, tmp_path):
@@ -59,7 +65,7 @@ def test_hubness_is_stored_and_taken_off_for_photos_alone(world, checkpoint, tmp
     assert store.hubness.shape == (36,) and store.hubness.std() > 0
     queries = store.features_of(torch.arange(3))
     store.hubness = torch.zeros(36).index_fill(0, torch.arange(3), 2)
-    cosines, rows = store.search_for_photos(queries, 40)
+    cosines, rows = store.search_for_photos(queries, 40, depth=32)
     assert (rows[:, :33] >= 3).all() and (rows[:, 36:] == -1).all() and store.search(queries, 1)[1].max() < 3
     assert_close(cosines[:, 0], (store.features_of(rows[:, 0]) * queries).sum(1))
 
@@ -79,9 +85,9 @@ def test_guidance_counts_the_ngrams_that_a_token_completes():
             [[*torch.randint(5, [size], generator=generator).tolist(), end] for size in (3, count)] for count in (2, 9)
         ]
         tokens = torch.randint(5, (2, 3, length), generator=generator)
-        rewards = Guide(retrieved, torch.full([6], 3.0), end, 2.0, 7.0).steer(
-            torch.zeros(2, 3, 6), tokens, torch.arange(2)
-        )
+        rewards = Guide(
+            retrieved, torch.full([6], 3.0), end, WritingSettings(guidance_weight=2.0, repeat_penalty=7.0)
+        ).steer(torch.zeros(2, 3, 6), tokens, torch.arange(2))
         for texts, beams, rewarded in zip(retrieved, tokens.tolist(), rewards.tolist(), strict=True):
             runs = [[end, *text] for text in texts]
             grams = Counter(
@@ -99,20 +105,20 @@ def test_guidance_counts_the_ngrams_that_a_token_completes():
 
 
 def test_guided_beams_are_transformers_beams_and_follow_the_retrieved(model, photos):
-    readings = model.read_pixels(**model.processor(photos[:4]))
+    readings = model.memory.recall(model.encode(**model.processor(photos[:4])))
     for reading in readings:
         reading.retrieved = [model.datastore[35]] * 9
-    plain = model.tokenizer.batch_decode(model.decode(readings), skip_special_tokens=True)
+    plain = model.tokenizer.batch_decode(model.writer.decode(readings, Options()), skip_special_tokens=True)
     model.config.change(guidance_weight=3.0)
     ours, theirs = (
-        model.tokenizer.batch_decode(model.decode(readings, **more), skip_special_tokens=True)
+        model.tokenizer.batch_decode(model.writer.decode(readings, Options.of(**more)), skip_special_tokens=True)
         for more in ({}, {"logits_processor": LogitsProcessorList()})
     )
     assert ours == theirs and all("bus" in text for text in ours) and not any("bus" in text for text in plain)
 
 
 def test_repeats_and_colours():
-    nouns = TermList.from_lines(["cat", "tennis", "court", "ball"])
+    nouns = ENGLISH.term_list(["cat", "tennis", "court", "ball"])
     assert repeats_noun("A cat and two cats.", nouns) and not repeats_noun("A tennis ball on a tennis court.", nouns)
     retrieved = [{"red", "white"}, {"red"}, set(), set()]
     assert [colour_support(text, retrieved) for text in ("A red bus", "Red and white", "A bus")] == [0.5, 0.25, 0]
@@ -125,11 +131,10 @@ def test_masked_photos_make_the_choice_doubt_the_context(model, world):
     model.config.change(caption_from="candidates")
     calibrate(model, Benchmark.load(sources[0], sources[2]), sources[1], masked)
     captioner = NesCaptioner(model)
-    drafts = model.write_candidates(
-        model.start_drafts(captioner.encode_photos([case.photo for case in masked], [])), {}
-    )
-    cases = [(model.chooser.weigh_evidence(draft), case.label) for draft, case in zip(drafts, masked, strict=True)]
-    assert sum(evidence.visible_chance(label) - evidence.noun_chance(label) for evidence, label in cases) < 0
+    drafts = list(map(Draft, captioner.encode_photos([case.photo for case in masked], [])))
+    model.writer.write(drafts, Options())
+    cases = [(model.judge.evidence(draft), case.label) for draft, case in zip(drafts, masked, strict=True)]
+    assert sum(model.judge.noun_chance(*case, "visible") - model.judge.noun_chance(*case) for case in cases) < 0
     assert tally_main_objects(captioner, masked, require=list(tiny.THINGS), max_new_tokens=30).scores() == {
         "masked_object": 100
     }

@@ -8,7 +8,7 @@ import nes_hf
 from nes_hf.data.outputs import OUTPUTS
 from nes_hf.data.outputs.base import LineOutput
 from nes_hf.modeling.aligned_encoder import AlignedEncoder
-from nes_hf.modeling.encoder_kinds import ENCODERS
+from nes_hf.modeling.parts import ENCODERS
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.kinds import CAPTIONERS
 
@@ -44,7 +44,7 @@ def test_a_new_encoder_is_found_again_by_its_stored_kind(world, flags, tmp_path,
         def open(cls, name, hub, checkpoint):
             return cls.load(world / "encoder")
 
-    monkeypatch.setattr("nes_hf.modeling.encoder_kinds.ENCODERS", {"toy": Toy} | ENCODERS)
+    monkeypatch.setattr("nes_hf.modeling.parts.ENCODERS", {"toy": Toy} | ENCODERS)
     nes_hf.train(**flags | {"encoder": "toy", "max_steps": 1, "output_dir": tmp_path})
     assert json.loads((tmp_path / "config.json").read_text())["encoder_kinds"] == {"encoder": "toy"}
     assert type(nes_hf.load_model(tmp_path).encoder) is Toy

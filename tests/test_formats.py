@@ -100,7 +100,7 @@ def test_a_stored_taught_model_datastore_and_prepared_data_open_whole():
     made = STORED / "made"
     expected = json.loads((made / "expected.json").read_text())
     taught = nes_hf.load_model(made / "taught", device="cpu")
-    lessons = taught.parts.lessons
+    lessons = taught.memory.lessons
     assert list(map(list, lessons.names.names)) == expected["names"]
     assert lessons.sentences.counts == expected["sentences"]
     assert lessons.names.hubness.tolist() == pytest.approx(expected["name_hubness"])

@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 
 import nes_hf
 from nes_hf.modeling import storage
-from nes_hf.modeling.encoder_kinds import load_encoder
+from nes_hf.modeling.parts import load_encoder
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "stored" / "v1"

@@ -75,11 +75,13 @@ def test_the_loss_is_that_of_gpt2_on_each_unpadded_row(model, photos):
     texts = [tiny.CAPTIONS[number] + " Yes" * (number % 3) for number in range(12)]
     inputs, total = model.processor(photos, texts), 0
     for reading, tokens in zip(
-        model.read(*model.embed(inputs["pixel_values"])), model.processor.encode(texts), strict=True
+        model.memory.recall(model.encode(inputs["pixel_values"])), model.processor.encode(texts), strict=True
     ):
-        conditioned = model.condition([reading])
+        conditioned = model.writer.condition([reading])
         ids = torch.cat([conditioned["prompt_ids"], torch.tensor([tokens])], 1)
-        embeds = torch.cat([model.soft_prefix(conditioned)[0], model.decoder.transformer.wte(ids)], 1)
+        embeds = torch.cat(
+            [model.suppress(model.map_to_prefix(conditioned), conditioned)[0], model.decoder.transformer.wte(ids)], 1
+        )
         labels = torch.tensor([[-100] * (embeds.shape[1] - len(tokens)) + tokens])
         total += model.decoder(inputs_embeds=embeds, labels=labels).loss * len(tokens)
     torch.testing.assert_close(model(**inputs).loss, total / inputs["attention_mask"].sum())
@@ -102,11 +104,11 @@ def test_rejected_entities_reach_both_the_loss_and_the_decoding(model, photos):
 
 
 def test_decap_replaces_a_photo_by_a_weighted_mean_of_captions(model, photos):
-    features, queries = model.embed(**model.processor(photos[0]))
+    features = model.encode(**model.processor(photos[0]))
     memory = torch.cat(list(model.datastore.all_features()))
-    expected = (memory @ features[0] / model.calibration.temperature).softmax(0) @ memory
+    expected = (memory @ features[0].vector / model.memory.calibration.temperature).softmax(0) @ memory
     model.config.change(project_onto_datastore=True)
-    torch.testing.assert_close(model.read(features, queries)[0].features, expected / expected.norm())
+    torch.testing.assert_close(model.memory.recall(features)[0].photo.vector, expected / expected.norm())
 
 
 def test_details(model, photos):

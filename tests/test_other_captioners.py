@@ -9,11 +9,10 @@ import torch
 import transformers
 
 import nes_hf
-from nes_hf.checking.checker import Check
-from nes_hf.checking.claims import Claim
 from nes_hf.demo.page import EXAMPLE
+from nes_hf.modeling.judge import Check
+from nes_hf.modeling.language import Claim
 from nes_hf.modeling.terms import words_of
-from nes_hf.writers.checked import Written, rejected_forms
 
 WRITERS = {
     "chat": tiny.write_chat_captioner,
@@ -53,10 +52,11 @@ def test_verifying_writes_again_without_encoding_again(source, calibrated, photo
     patches.register_forward_hook(lambda *_: passes.append(1))
     write = captioner.write
 
-    def inventing(encodings, constraints, length, **generation):
-        write(encodings, constraints, length, **generation | {"max_new_tokens": 2})
-        rules.append(constraints[0])
-        return [[Written("A dog." if rule.forbids("pony") else "A dog and a horse.")] for rule in constraints]
+    def inventing(drafts, options):
+        write(drafts, options.generating(max_new_tokens=2))
+        rules.append(drafts[0].constraints)
+        for draft in drafts:
+            draft.candidates = ["A dog." if draft.constraints.forbids("pony") else "A dog and a horse."]
 
     monkeypatch.setattr(captioner, "write", inventing)
     (described,) = captioner.describe_prepared([captioner.prepare(photos[0])], verify=True)
@@ -128,7 +128,7 @@ def test_smolvlm_with_its_real_weights(starter):
     assert "cat" not in words_of(captioner.describe(encodings, forbid="cat", length="short")[0][0].caption)
 
 
-def test_verifying_spares_other_nouns_in_mild_doubt_and_sees_through_a_misspelling():
+def test_verifying_spares_other_nouns_in_mild_doubt_and_sees_through_a_misspelling(model):
     text, kinds = "bench sky lemur sofap tapir red", "object noun noun rare_noun rare_noun attribute"
     words = zip(text.split(), kinds.split(), (0.4, 0.4, 0.1, 0.9, 0.9, 0.0), strict=True)
     chances = {
@@ -136,7 +136,7 @@ def test_verifying_spares_other_nouns_in_mild_doubt_and_sees_through_a_misspelli
         for word, kind, chance in words
     }
     check = Check(text, chances, [claim for claim in chances if chances[claim] < 0.6])
-    rejected = rejected_forms(check, frozenset({"sofa"}))
+    rejected = model.judge.rejected_forms(check, frozenset({"sofa"}))
     assert (
         list(rejected) == ["bench", "lemur", "sofap"] and "sof" in rejected["sofap"] and "lem" not in rejected["lemur"]
     )

@@ -8,9 +8,9 @@ from torch.testing import assert_close
 
 import nes_hf
 from nes_hf.features.embedding import encode_photo_files
-from nes_hf.modeling.encoder_kinds import load_encoder
+from nes_hf.modeling.dual_encoder import merge, merge_targets, run_photo_tower
 from nes_hf.modeling.hardware import Int8Mlp
-from nes_hf.modeling.siglip import merge, merge_targets, run_photo_tower
+from nes_hf.modeling.parts import load_encoder
 
 
 @pytest.fixture

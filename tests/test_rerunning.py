@@ -20,14 +20,14 @@ def album(tmp_path, checkpoint, photos, quick_load):
 
 def stop_at(batch, monkeypatch):
     """Ctrl-C while this batch is being captioned."""
-    calls, read = iter(range(batch)), nes_hf.NesModel.read
+    calls, read = iter(range(batch)), nes_hf.NesModel.encode
 
     def stopping(*arguments, **options):
         if next(calls, None) is None:
             raise KeyboardInterrupt
         return read(*arguments, **options)
 
-    monkeypatch.setattr(nes_hf.NesModel, "read", stopping)
+    monkeypatch.setattr(nes_hf.NesModel, "encode", stopping)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -126,7 +126,7 @@ def test_the_advice_after_ctrl_c_continues_the_run(album, cli, monkeypatch, form
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_second_run_on_one_output_is_refused(album, monkeypatch, format):
-    album, read, refusals = album(format), nes_hf.NesModel.read, []
+    album, read, refusals = album(format), nes_hf.NesModel.encode, []
 
     def second_run():
         try:
@@ -135,12 +135,12 @@ def test_a_second_run_on_one_output_is_refused(album, monkeypatch, format):
             refusals.append(str(error))
 
     def interloping(*arguments, **options):
-        monkeypatch.setattr(nes_hf.NesModel, "read", read)
+        monkeypatch.setattr(nes_hf.NesModel, "encode", read)
         (thread := threading.Thread(target=second_run)).start()
         thread.join()
         return read(*arguments, **options)
 
-    monkeypatch.setattr(nes_hf.NesModel, "read", interloping)
+    monkeypatch.setattr(nes_hf.NesModel, "encode", interloping)
     album.caption()
     assert len(album.captions()) == 5 and "Another run is writing" in refusals[0]
 

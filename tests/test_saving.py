@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 import nes_hf
-from nes_hf.modeling.saving import mend_if_torn, saving_into, written_files
-from nes_hf.modeling.storage import files_under
+from nes_hf.modeling.storage import files_under, mend_if_torn, saving_into, written_files
 
 STORED = Path(__file__).parent / "stored" / "v1"
 OLD = {"config.json": "1", "weights": "1", "store/index": "1", "only/old": "1"}
@@ -131,7 +130,7 @@ def test_transformers_alone_opens_a_model_whose_save_was_killed(tmp_path):
         taught.save_pretrained(folder)
     code = (
         "import sys; sys.modules['nes_hf'] = None; from transformers import AutoModel\n"
-        "for name in sys.argv[1:]: print(bool(AutoModel.from_pretrained(name, trust_remote_code=True).parts.lessons))"
+        "for name in sys.argv[1:]: print(bool(AutoModel.from_pretrained(name, trust_remote_code=True).memory.lessons))"
     )
     done = subprocess.run([sys.executable, "-c", code, killed["old"], killed["new"]], capture_output=True, text=True)
     assert done.stdout.split() == ["False", "True"], done.stderr[-3000:]

@@ -14,8 +14,7 @@ from PIL import Image
 import nes_hf
 from nes_hf.hub.loading import _PACKAGED, locate
 from nes_hf.modeling.datastore import text_mark
-from nes_hf.modeling.encoder_kinds import load_encoder
-from nes_hf.modeling.migration import ALIGNED_STARTER, ALIGNED_STARTER_FINGERPRINT
+from nes_hf.modeling.parts import ALIGNED_STARTER, ALIGNED_STARTER_FINGERPRINT, load_encoder
 from nes_hf.modeling.terms import words_of
 from nes_hf.research.paraphrasing import paraphrase
 
@@ -80,7 +79,7 @@ def test_the_aligned_starters_data_still_serves(world, checkpoint, flags, photos
     siglip = tiny.write_dual_encoder(tmp_path / "siglip", "siglip")
     today = nes_hf.train(**flags | {"encoder": siglip, "output_dir": tmp_path / "today", "max_steps": 1})
     old = nes_hf.index(world / "captions.txt", tmp_path / "store", checkpoint)
-    monkeypatch.setattr("nes_hf.modeling.migration.ALIGNED_STARTER_FINGERPRINT", old.encoders["feature"]["fingerprint"])
+    monkeypatch.setattr("nes_hf.modeling.parts.ALIGNED_STARTER_FINGERPRINT", old.encoders["feature"]["fingerprint"])
     before = (tmp_path / "store" / "index.faiss").read_bytes()
     for model in (nes_hf.load_model(today, tmp_path / "store"), nes_hf.load_captioner(today, datastore=old).model):
         assert model.caption(photos[0]) == nes_hf.load_model(today).caption(photos[0])

@@ -120,7 +120,7 @@ def test_captions_with_no_usable_image_train_from_noised_text(model, checkpoint,
     )
     assert examples.noised.tolist() == [False, True] + [True] * (not drop)
     torch.testing.assert_close(
-        examples.features[0].float(), model.embed(**model.processor(photos[0]))[0][0], atol=2e-3, rtol=0
+        examples.features[0].float(), model.encode(**model.processor(photos[0]))[0].vector, atol=2e-3, rtol=0
     )
     assert torch.equal(examples.features[-1], embed_captions(model.encoder, tiny.CAPTIONS[2:3])[0])
 
@@ -158,6 +158,6 @@ def test_the_baselines_on_synthetic_images(drawn, flags, photos, tmp_path, monke
     monkeypatch.setattr(Preparer, "__call__", lambda *arguments: seen.append(prepare(*arguments)) or seen[-1])
     model = nes_hf.load_model(nes_hf.train(f"baselines/{recipe}", **flags, synthetic=drawn, output_dir=tmp_path))
     images = torch.tensor(PreparedData.open(drawn, "synthetic images").read(["features"])["features"].to_pylist())
-    expected = model.project_onto_datastore(images) if recipe == "syntic" else images
+    expected = model.memory.project_onto_datastore(images) if recipe == "syntic" else images
     torch.testing.assert_close(seen[0].features.float(), expected, atol=5e-3, rtol=0)
     assert len(model.caption(photos[:2])) == 2

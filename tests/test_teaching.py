@@ -13,17 +13,17 @@ from torch.nn.functional import normalize
 
 import nes_hf
 from nes_hf.demo.describing import knowing_names
-from nes_hf.modeling.entities import Vocabulary
-from nes_hf.modeling.taught_names import Name, TaughtNames, find_slot, singled_out
-from nes_hf.modeling.taught_sentences import TaughtSentences
-from nes_hf.modeling.terms import TermList
-from nes_hf.modeling.wording import with_name
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.lessons import Name, TaughtNames, TaughtSentences, singled_out
+from nes_hf.modeling.rewriting import find_slot
+from nes_hf.modeling.terms import TermList, Vocabulary
 from nes_hf.teaching.finding import find_names
 from nes_hf.writers.nes import NesCaptioner
 
 # The toy encoder knows no breeds, so each is described by a word that it does know.
 PETS = "Boston terrier,dog,dog\nÉgyptien <b>,cat,cat\n"
-NOUNS = TermList.from_lines(["dog", "puppy", "cat", "bed", "couch", "man", "bird", "plate", "hot dog", "sofa"])
+NOUNS = ENGLISH.term_list(["dog", "puppy", "cat", "bed", "couch", "man", "bird", "plate", "hot dog", "sofa"])
+SETTINGS = nes_hf.NesConfig()
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def teach(checkpoint, tmp_path):
 )
 def test_a_name_takes_the_place_of_its_everyday_noun(caption, name, expected):
     slot = find_slot(caption, ["dog"], "dog", NOUNS)
-    assert (slot and with_name(caption, slot.start, slot.end, name, slot.is_plural)) == expected
+    assert (slot and ENGLISH.with_name(caption, slot.start, slot.end, name, slot.is_plural)) == expected
 
 
 def test_names_are_found_whatever_is_said_of_them():
@@ -71,11 +71,11 @@ def test_a_name_has_to_beat_its_parent_everyday_nouns_and_other_names():
     listed = [Name("terrier", "dog"), Name("Boston terrier", "dog")]
     names = TaughtNames(listed, axes[:2], axes[2:3], torch.zeros(2), vocabulary)
     photos = normalize(torch.tensor([[0, 3, 2, 0, 9.0], [3, 3, 2, 0, 9], [1, 0, 3, 0, 9], [1, 0, 0, 3, 9]]), dim=-1)
-    sure, tied, other_dog, bus = names.recognise(photos, 0.02)
-    assert sure[0].row == 1 and sure[0].chance > 0.95 and singled_out(sure)
-    assert sum(match.chance for match in tied) > 0.95 and not singled_out(tied)
+    sure, tied, other_dog, bus = names.recognise(photos, SETTINGS, 0.02)
+    assert sure[0].row == 1 and sure[0].chance > 0.95 and singled_out(sure, SETTINGS)
+    assert sum(match.chance for match in tied) > 0.95 and not singled_out(tied, SETTINGS)
     assert other_dog == bus == []
-    assert singled_out(names.recognise(photos, 0.02, domain_only=True)[3])
+    assert singled_out(names.recognise(photos, SETTINGS, 0.02, domain_only=True)[3], SETTINGS)
     assert names.terms.find("Two Boston terriers") == ["Boston terrier"]
 
 
@@ -86,7 +86,8 @@ def test_a_sentence_is_supported_only_by_others_that_say_the_same():
     sentences = TaughtSentences(dict.fromkeys(texts, 1), vectors.float(), torch.zeros(len(texts)))
 
     def supported(photo):
-        return sentences.support(texts[:7], sentences.retrieve(torch.tensor(photo), 0.02), TermList.from_lines(["pug"]))
+        near = sentences.retrieve(torch.tensor(photo), SETTINGS, 0.02)
+        return sentences.support(texts[:7], near, ENGLISH.term_list(["pug"]), SETTINGS)
 
     assert "A pug in the snow." in supported([0.2, 0, 0.1, 0]) and "A pug wearing hats." not in supported(
         [0.2, 0, 0.1, 0]
@@ -160,11 +161,11 @@ def test_training_a_general_model_keeps_its_datastore_and_teaches_it(teach, phot
     (tmp_path / "more.txt").write_text("\n".join(f"{opening} bus near the beach." for opening in ("One", "The", "A")))
     flags = {"model": tmp_path / "taught", "captions": tmp_path / "more.txt", "max_steps": 2, "disable_tqdm": True}
     general = nes_hf.load_model(nes_hf.train(**flags, output_dir=tmp_path / "general"))
-    assert len(general.datastore) == len(tiny.CAPTIONS) and len(general.parts.lessons.sentences.texts) == 3
+    assert len(general.datastore) == len(tiny.CAPTIONS) and len(general.memory.lessons.sentences.texts) == 3
     dog, bus = general.caption([photos[0], photos[11]])
-    assert general.parts.lessons.trained_decoder and "bus" in bus.caption and "bus" not in dog.caption
+    assert general.memory.lessons.trained_decoder and "bus" in bus.caption and "bus" not in dog.caption
     narrow = nes_hf.load_model(nes_hf.train(**flags, output_dir=tmp_path / "narrow", domain_only=True))
-    assert len(narrow.datastore) == 3 and narrow.parts.lessons is None
+    assert len(narrow.datastore) == 3 and narrow.memory.lessons is None
 
 
 def test_a_model_says_once_that_its_calibration_no_longer_holds(model, checkpoint, photos, tmp_path, caplog):
@@ -181,5 +182,5 @@ def test_a_model_says_once_that_its_calibration_no_longer_holds(model, checkpoin
 
 def test_the_demos_names_last_for_one_request(model):
     with knowing_names(NesCaptioner(model), PETS):
-        assert model.parts.lessons.names.names[0].name == "Boston terrier"
-    assert model.parts.lessons is None
+        assert model.memory.lessons.names.names[0].name == "Boston terrier"
+    assert model.memory.lessons is None

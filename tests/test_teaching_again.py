@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import nes_hf
-from nes_hf.modeling.lessons import Lesson
-from nes_hf.modeling.taught_names import Name
+from nes_hf.modeling.lessons import Lesson, Name
 from nes_hf.teaching.adding import add_lessons
 
 STORED = Path(__file__).parent / "stored" / "v1"
@@ -31,7 +30,7 @@ def test_a_second_list_is_added_even_if_much_of_it_is_the_same(teach, tmp_path):
     assert teach("park.txt", "wren\nrobin\nswan").keys() == {"wren", "robin", "tit", "swan"}
     known = teach("park.txt", "wren\ngoose", model=None)
     assert known.keys() == {"wren", "robin", "tit", "goose"} and known["wren"][1:] == ("bird", "a small brown bird")
-    assert nes_hf.load_model(tmp_path / "taught").parts.lessons.names.names == list(known.values())
+    assert nes_hf.load_model(tmp_path / "taught").memory.lessons.names.names == list(known.values())
     assert teach("pets.txt", "pug", overwrite=True).keys() == {"pug"}
 
 
@@ -40,7 +39,7 @@ def test_a_stored_taught_model_is_added_to_and_another_base_is_refused(teach, tm
     with pytest.raises(nes_hf.NesError, match="taught from another model"):
         teach("birds.txt", "wren", model=STORED / "checkpoint")
     assert teach("birds.txt", "wren", model=None).keys() == {"bus", "beagle", "tabby", "pony", "wren"}
-    assert len(nes_hf.load_model(tmp_path / "taught").parts.lessons.sentences.counts) == 3
+    assert len(nes_hf.load_model(tmp_path / "taught").memory.lessons.sentences.counts) == 3
 
 
 def test_a_second_teach_at_once_is_refused(teach, monkeypatch):
@@ -54,7 +53,7 @@ def test_a_second_teach_at_once_is_refused(teach, monkeypatch):
 
 def test_photos_correct_their_own_lesson_and_the_earlier_correction_stays():
     model = nes_hf.load_model(STORED / "made" / "taught", device="cpu")
-    earlier = model.parts.lessons
+    earlier = model.memory.lessons
     new = [Lesson("birds", [Name("wren", "bird", "dog"), Name("swan", "bird", "bus")], {"A swan on the beach.": 1})]
     for photos in (None, earlier.names.vectors[:1]):
         lessons = add_lessons(model, new, photos)

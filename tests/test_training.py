@@ -9,6 +9,7 @@ from transformers import TrainerCallback
 
 import nes_hf
 from nes_hf.data.recipes import RECIPES, read_recipe
+from nes_hf.modeling.features import vectors_of
 from nes_hf.preparation.tagging import tag_terms
 from nes_hf.training import trainer as trainer_module
 from nes_hf.training.arguments import merge_settings, split_settings
@@ -47,11 +48,11 @@ def test_every_trainable_weight_learns_and_no_frozen_one_moves(flags, photos, tm
     trainer = stage_one(*split_settings(merge_settings(None, flags | settings | {"output_dir": tmp_path})))
     model = trainer.model
     before = {name: weight.clone() for name, weight in model.named_parameters()}
-    embedded = model.embed(**model.processor(photos))[0]
+    embedded = vectors_of(model.encode(**model.processor(photos)))
     trainer.train()  # with no weight decay, only a gradient moves a weight
     moved = {name for name, weight in model.named_parameters() if not torch.equal(weight, before[name])}
     assert moved == {name for name, weight in model.named_parameters() if weight.requires_grad}
-    assert torch.equal(model.embed(**model.processor(photos))[0], embedded)
+    assert torch.equal(vectors_of(model.encode(**model.processor(photos))), embedded)
     trainer.save_model()
     assert nes_hf.load_model(tmp_path).caption(photos[:2], max_new_tokens=9) == model.eval().caption(
         photos[:2], max_new_tokens=9

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from nes_hf.captioning.batches import describe_batches, prepared_batches
-from nes_hf.checking.checker import Checker
 from nes_hf.data.digests import content_digest
 from nes_hf.data.inputs import Fail, Input
 from nes_hf.data.outputs import Row
-from nes_hf.hub.loading import identity_of, model_digest
+from nes_hf.hub.loading import as_checker, identity_of, model_digest
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.storage import digest
+from nes_hf.modeling.writer import Options
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.kinds import load_captioner
 from nes_hf.writers.nes import NesCaptioner
@@ -108,11 +109,11 @@ class CheckJob(Job):
     """Checking. A photo's row holds the `rows` of its captions."""
 
     @cached_property
-    def checker(self) -> Checker:
+    def checker(self) -> NesModel:
         """What judges the captions."""
         if not isinstance(self.captioner, NesCaptioner):
             raise NesError(f"{self.model} is no NES model, and so has no evidence to check captions by.")
-        return Checker.of(self.captioner.model)
+        return as_checker(self.captioner.model)
 
     @property
     def choices(self) -> list[object]:
@@ -132,11 +133,9 @@ class CheckJob(Job):
 
         for batch in prepared_batches(self.captioner, captioned(), batch_size, fail, verify):
             samples, prepared = zip(*batch, strict=True)
-            readings = self.captioner.encode_prepared(prepared)
-            drafts = checker.model.start_drafts(readings, [photo for photo, _ in prepared], verify)
-            checks = checker.check(
-                readings, [sample.captions for sample in samples], [draft.verdicts for draft in drafts]
-            )
+            recalled, images = self.captioner.encode_prepared(prepared), [photo for photo, _ in prepared]
+            drafts = checker.start_drafts(recalled, Options(verify=verify), images)
+            checks = checker.judge.check(drafts, [sample.captions for sample in samples])
             yield [
                 {
                     "file_name": sample.file_name,

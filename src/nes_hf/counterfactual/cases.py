@@ -21,7 +21,7 @@ def stored_rows(folder: str | Path) -> Iterator[list[Row]]:
     shards = PreparedData.open(folder, KIND)
     if shards.missing():
         raise NesError(f"{folder} is unfinished. Run its `nes-hf counterfactuals` command again.")
-    for table in tqdm(shards.tables(), "Reading counterfactuals", shards.count, leave=False, mininterval=2):
+    for table in tqdm(shards.tables(), "Recollection counterfactuals", shards.count, leave=False, mininterval=2):
         if rows := table.to_pylist():
             yield [row | {name: row[name] and row[name]["bytes"] for name in ("image", "masked_image")} for row in rows]
 

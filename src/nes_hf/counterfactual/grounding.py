@@ -17,6 +17,7 @@ from nes_hf.data.photo_keys import DistinctNames, composed
 from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.detection import Detector, Verdicts
 from nes_hf.modeling.errors import NesError, loading
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.terms import TermList
 
@@ -117,7 +118,7 @@ def read_subjects(source: Source, images: str | Path | None) -> list[Subject]:
 def ground_with_instances(subjects: Sequence[Subject], paths: Sequence[str | Path]) -> None:
     """Make a phrase of each word that names a class, with all instances of that class as its boxes."""
     annotated = annotations_of([subject.image for subject in subjects], read_instances(*paths))
-    classes = OBJECTS | TermList.from_lines(
+    classes = OBJECTS | ENGLISH.term_list(
         {instance.name for image in annotated.values() for instance in image.instances}
     )
     for subject in subjects:

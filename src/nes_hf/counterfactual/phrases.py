@@ -4,7 +4,8 @@ from difflib import SequenceMatcher
 
 import regex as re
 
-from nes_hf.modeling.terms import inflections, words_of
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.terms import words_of
 
 _AFTER_HEAD = re.compile(r" (?:in|on|at|with|who|that|which|wearing)\b.*")
 _LEADING = re.compile(r"\b(?:(?:a|an|the|some|two|three|several|his|her|their|its) )$", re.IGNORECASE)
@@ -26,7 +27,7 @@ def head_noun(phrase: str) -> str:
 def names_phrase(caption: str, phrase: str) -> bool:
     """Return whether the caption has the phrase's head noun, singular or plural."""
     head = head_noun(phrase)
-    forms = {form for form in inflections(head) if form[-3:] == head[-3:] or not form.endswith(("ing", "ed"))}
+    forms = {form for form in ENGLISH.inflections(head) if form[-3:] == head[-3:] or not form.endswith(("ing", "ed"))}
     return not forms.isdisjoint(words_of(caption))
 
 

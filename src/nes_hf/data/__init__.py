@@ -1,1 +1,1 @@
-"""Reading caption files, photo folders and boxes, and writing results."""
+"""Recollection caption files, photo folders and boxes, and writing results."""

@@ -8,8 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.saving import written_files
-from nes_hf.modeling.storage import name_beside
+from nes_hf.modeling.storage import name_beside, written_files
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,9 @@ from html import escape
 from PIL import Image, ImageDraw
 
 from nes_hf.counterfactual.regions import outline
-from nes_hf.modeling.description import Description
-from nes_hf.modeling.terms import TermList, plurals
+from nes_hf.modeling.judge import Description
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.tagging import SYNONYMS
 
 CSS = """
@@ -34,7 +35,7 @@ def _chances(chances: Iterable[tuple[str, float]]) -> str:
 
 
 def _coloured(caption: str, nouns: dict[str, float]) -> str:
-    forms = {noun: [noun, *plurals(noun), *SYNONYMS.forms.get(noun, ())] for noun in nouns}
+    forms = {noun: [noun, *ENGLISH.plurals(noun), *SYNONYMS.forms.get(noun, ())] for noun in nouns}
     pieces, position = [], 0
     for noun, start, end in TermList(forms).mentions(caption):
         level = _grade(nouns[noun], LEVELS)

@@ -53,9 +53,9 @@ def knowing_names(captioner: Captioner, text: str) -> Iterator[None]:
         raise NesError("Only an NES model can be taught names.")
     if len(names := parse_names(text)) > MOST_NAMES:
         raise NesError(f"The box takes {MOST_NAMES} names. `nes-hf teach` takes more.")
-    parts = captioner.model.parts
-    earlier, parts.lessons = parts.lessons, add_lessons(captioner.model, [Lesson("demo", names)])
+    model, earlier = captioner.model, captioner.model.memory
+    model.remember(lessons=add_lessons(model, [Lesson("demo", names)]))
     try:
         yield
     finally:
-        parts.lessons = earlier
+        model.parts.memory = earlier

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nes_hf.checking.checker import Checker
 from nes_hf.counterfactual.main_objects import MaskedObject
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.chair import invented
@@ -12,13 +11,13 @@ from nes_hf.evaluation.false_captions import Contrast
 from nes_hf.evaluation.logistic import fit_named
 from nes_hf.evaluation.running import BATCH
 from nes_hf.evaluation.tally import auc
-from nes_hf.modeling.confidence import Signals, Weights, calibrated, clean_signals, kind_of
-from nes_hf.modeling.drafts import Draft
-from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.evidence import Signals, Weights, calibrated
+from nes_hf.modeling.judge import clean_signals, noun_model
+from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
-from nes_hf.modeling.tags import possible_objects
+from nes_hf.modeling.writer import Draft, Options
 from nes_hf.preparation.non_photos import draw_non_photos
 from nes_hf.writers.nes import NesCaptioner
 
@@ -26,23 +25,26 @@ NON_PHOTOS = 60
 
 
 def _is_present(model: NesModel, noun: str, item: Item) -> bool:
-    if kind_of(noun) == "object":
+    if noun_model(noun) == "object":
         return OBJECTS.lookup(noun) in item.truth
-    return any(noun in model.nouns.find(text) for text in item.references)
+    return any(noun in model.memory.nouns.find(text) for text in item.references)
 
 
-def _written(model: NesModel, readings: Sequence[Reading]) -> list[Draft]:
-    batches = (model.start_drafts(readings[start : start + BATCH]) for start in range(0, len(readings), BATCH))
-    drafts = [draft for batch in batches for draft in model.write_candidates(batch, {})]
-    model.choose(drafts, {})
+def _written(model: NesModel, recalled: Sequence[Recollection]) -> list[Draft]:
+    drafts, options = list(map(Draft, recalled)), Options()
+    for start in range(0, len(drafts), BATCH):
+        model.writer.write(drafts[start : start + BATCH], options)
+    model.choose(drafts, options)
     return drafts
 
 
-def _guesses(model: NesModel, readings: Sequence[Reading], labels: Sequence[str]) -> Iterator[tuple[Signals, bool]]:
+def _guesses(
+    model: NesModel, readings: Sequence[Recollection], labels: Sequence[str]
+) -> Iterator[tuple[Signals, bool]]:
     """The signals of each word by which a candidate names a blacked-out object."""
     for draft, label in zip(_written(model, readings), labels, strict=True):
-        evidence = model.chooser.weigh_evidence(draft)
-        for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.nouns.find(text)):
+        evidence = model.judge.evidence(draft)
+        for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.memory.nouns.find(text)):
             if OBJECTS.lookup(noun) == label:
                 yield evidence.noun_signals(noun), False
 
@@ -62,7 +64,7 @@ def calibrate(
     config, items = model.config, benchmark.items
     if len(items) < 20:
         raise NesError(f"Calibration needs 20 photos or more, and a few hundred to be good; there are {len(items)}.")
-    captioner, chooser = NesCaptioner(model), model.chooser
+    captioner, judge = NesCaptioner(model), model.judge
     config.change(confidence=None)
     with config.changed(caption_from="candidates"):  # to retrieve widely
         readings = captioner.encode_photos(benchmark.photos(images), [])
@@ -73,10 +75,10 @@ def calibrate(
     nouns: dict[str, list[tuple[Signals, bool]]] = {"object": [], "other": []}
     tags = []
     for draft, item in zip(drafts, items, strict=True):
-        evidence = chooser.weigh_evidence(draft)
-        for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.nouns.find(text)):
-            nouns[kind_of(noun)].append((evidence.noun_signals(noun), _is_present(model, noun, item)))
-        tags += [(signals, name in item.truth) for name, signals in possible_objects(evidence).items()]
+        evidence = judge.evidence(draft)
+        for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.memory.nouns.find(text)):
+            nouns[noun_model(noun)].append((evidence.noun_signals(noun), _is_present(model, noun, item)))
+        tags += [(signals, name in item.truth) for name, signals in evidence.possible_objects().items()]
     if not any(nouns.values()):
         raise NesError("The model's captions name no noun of its term list, so there is nothing to calibrate.")
     weights: Weights = {}
@@ -86,21 +88,19 @@ def calibrate(
         fit_named(weights, "tag", tags)
     if guesses := list(_guesses(model, blacked_out, [label for _, label in masked])):
         fit_named(weights, "visible", nouns["object"] + guesses)
-    labelled = [*((draft, True) for draft in drafts), *((draft, False) for draft in model.start_drafts(strange))]
-    fit_named(
-        weights, "familiar", [(chooser.weigh_evidence(draft).photo_signals(), label) for draft, label in labelled], 0.3
-    )
+    labelled = [*((draft, True) for draft in drafts), *((draft, False) for draft in map(Draft, strange))]
+    fit_named(weights, "familiar", [(judge.evidence(draft).photo_signals(), label) for draft, label in labelled], 0.3)
     config.change(confidence=weights)
 
     captions = []
     for draft, item in zip(drafts, items, strict=True):
         if config.caption_from == "candidates":  # the nouns' new weights change which caption is chosen
-            chooser.rank(draft, model.rarity)
-        evidence, text = chooser.weigh_evidence(draft), draft.candidates[0]
-        signals = clean_signals({noun: evidence.noun_chance(noun) for noun in model.nouns.find(text)})
+            judge.rank(draft)
+        evidence, text = judge.evidence(draft), draft.candidates[0]
+        signals = clean_signals({noun: judge.noun_chance(evidence, noun) for noun in model.memory.nouns.find(text)})
         captions.append((signals, not invented(text, item.truth, OBJECTS)))
     fit_named(weights, "caption", captions)
-    calibrate_claims(Checker(model), drafts, items, contrasts)
+    calibrate_claims(judge, drafts, items, contrasts)
     clean = [calibrated(weights, "caption", signals) for signals, label in captions if label]
     wrong = [calibrated(weights, "caption", signals) for signals, label in captions if not label]
     figures = {"auc": auc(clean, wrong)} if clean and wrong else {}

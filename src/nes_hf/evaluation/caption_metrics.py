@@ -6,7 +6,7 @@ import numpy as np
 from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics import BLEU
 
-from nes_hf.modeling.ngrams import ORDERS, Rarity, count_ngrams, length_penalty
+from nes_hf.modeling.terms import ORDERS, Rarity, count_ngrams, length_penalty
 
 Tokens = list[str]
 ROUGE_BETA = 1.2

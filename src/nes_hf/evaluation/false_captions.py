@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nes_hf.checking.claims import Claim
 from nes_hf.data.captions import Source, read_records
 from nes_hf.evaluation.benchmark import Item
-from nes_hf.modeling.confidence import object_of
-from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.selection import COLOURS
+from nes_hf.modeling.language import ENGLISH, Claim
+from nes_hf.modeling.memory import Recollection
+from nes_hf.modeling.objects import object_of
 from nes_hf.modeling.terms import words_of
-from nes_hf.modeling.wording import with_name
 
 
 class Contrast(NamedTuple):
@@ -42,7 +40,12 @@ def new_claims(claims: Sequence[Claim], true_claims: Sequence[Claim], true_capti
 
 
 def falsify(
-    caption: str, claims: Sequence[Claim], item: Item, reading: Reading, others: Sequence[Claim], draw: random.Random
+    caption: str,
+    claims: Sequence[Claim],
+    item: Item,
+    reading: Recollection,
+    others: Sequence[Claim],
+    draw: random.Random,
 ) -> Iterator[str]:
     """Yield the caption with one claim changed to one of its kind: from a retrieved caption, or from `others`.
 
@@ -51,8 +54,10 @@ def falsify(
     said = {word for text in item.references for word in words_of(text)}
     likely = sorted({noun for entry in reading.retrieved for noun in entry.entities if object_of(noun)})
     for claim in draw.sample(list(claims), min(2, len(claims))):
-        is_colour = claim.term in COLOURS
-        pool = [other.term for other in others if other.kind == claim.kind and (other.term in COLOURS) == is_colour]
+        is_colour = claim.term in ENGLISH.colours
+        pool = [
+            other.term for other in others if other.kind == claim.kind and (other.term in ENGLISH.colours) == is_colour
+        ]
         pool = likely if claim.kind == "object" and draw.random() < 0.5 else pool
         absent = [
             term
@@ -60,7 +65,7 @@ def falsify(
             if said.isdisjoint(words_of(term)) and (claim.kind == "person" or object_of(term) not in item.truth)
         ]
         if absent and claim.kind != "person":  # a man is a player and a skier too, so only a file's rows say otherwise
-            yield with_name(caption, claim.start, claim.end, draw.choice(absent))
+            yield ENGLISH.with_name(caption, claim.start, claim.end, draw.choice(absent))
     people = [other.term for other in others if other.kind == "person"]
     if people and claims and "person" not in item.truth and claims[-1].kind != "attribute":
-        yield with_name(caption, claims[-1].start, claims[-1].end, draw.choice(people))
+        yield ENGLISH.with_name(caption, claims[-1].start, claims[-1].end, draw.choice(people))

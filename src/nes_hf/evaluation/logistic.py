@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from nes_hf.modeling.confidence import Signals, Weights
+from nes_hf.modeling.evidence import Signals, Weights
 
 Sample = tuple[list[float], bool]
 

@@ -93,7 +93,7 @@ def write_card(model: NesModel) -> None:
         f"---\n{metadata.to_yaml()}\n---",
         "# An nes-hf captioner",
         "It retrieves captions for a photo, sorts their entities into kept and rejected, and prompts GPT-2.",
-        *([TAUGHT] if model.parts.lessons else []),
+        *([TAUGHT] if model.memory.lessons else []),
         USAGE,
         *(part for heading, tables in sections_of(model).items() for part in (heading, *tables)),
         _TERMS_HEADING,

@@ -9,13 +9,11 @@ from huggingface_hub import try_to_load_from_cache
 from nes_hf.data.digests import content_digest
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import Datastore
-from nes_hf.modeling.encoder_kinds import load_encoder
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.hardware import choose_device, decoder_dtype
 from nes_hf.modeling.hub import split_revision
-from nes_hf.modeling.migration import ALIGNED_STARTER
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.parts import load_encoders
+from nes_hf.modeling.parts import ALIGNED_STARTER, load_encoder, load_encoders
 from nes_hf.modeling.storage import MANIFEST, checksum, read_json, write_json
 
 STARTER = "starter"
@@ -61,6 +59,12 @@ def load_model(
     if datastore is not None:
         loaded.use_datastore(datastore)
     return loaded
+
+
+def as_checker(model: NesModel) -> NesModel:
+    """Return a model that from now on only judges, and so retrieves widely and keeps each photo's regions."""
+    model.config.change(caption_from="candidates")
+    return model
 
 
 def _open_encoder(name: str) -> Encoder:

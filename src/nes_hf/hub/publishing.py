@@ -15,8 +15,7 @@ from nes_hf.modeling.errors import NesError, reason_for
 from nes_hf.modeling.hub import privacy_choice
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import read_card
-from nes_hf.modeling.saving import is_user_edited
-from nes_hf.modeling.storage import read_json, replacing
+from nes_hf.modeling.storage import is_user_edited, read_json, replacing
 
 logger = logging.getLogger(__name__)
 

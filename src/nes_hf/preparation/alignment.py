@@ -25,8 +25,7 @@ from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.photos import View
-from nes_hf.modeling.saving import saving_into
-from nes_hf.modeling.storage import read_json
+from nes_hf.modeling.storage import read_json, saving_into
 from nes_hf.modeling.terms import words_of
 from nes_hf.preparation.non_photos import draw_non_photos
 

@@ -14,12 +14,12 @@ from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_folder
 from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.hub.loading import open_encoders
-from nes_hf.modeling.encoder_kinds import SETTINGS, save_fitted
 from nes_hf.modeling.encoders import Encoder, Moments, QuickTextTower, SentenceEncoder, with_match_cosine
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.parts import FITTED_SETTINGS, save_fitted
 from nes_hf.modeling.photos import PhotoSource
-from nes_hf.modeling.saving import saving_into
+from nes_hf.modeling.storage import saving_into
 from nes_hf.modeling.terms import words_of
 from nes_hf.preparation.hubness import sample_photos
 
@@ -134,7 +134,7 @@ def fit_encoder(
     overwrite: bool = False,
 ) -> dict[str, float]:
     """Save a folder that stands for `encoder` with its calibration and a quick text tower, and return their figures."""
-    check_new_folder(Path(output), SETTINGS, overwrite, [Source.of(captions).name])
+    check_new_folder(Path(output), FITTED_SETTINGS, overwrite, [Source.of(captions).name])
     texts = sample_captions([caption.text for caption in read_captions(captions)], sample)
     paths = sample_photos(photos, MOST_PHOTOS) if photos else []
     opened, _ = open_encoders(encoder, None, choose_device(device), precision)

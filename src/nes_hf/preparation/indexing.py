@@ -87,7 +87,7 @@ def index(
         else TermList({})
     )
     parts = load_model(model, **loading).parts
-    known = parts.vocabulary.terms | new_terms
+    known = parts.memory.vocabulary.terms | new_terms
     if Path(output, "index.faiss").exists() and not overwrite:
         store = Datastore.load(Path(output))
         parts.check_encoders(store.encoders, str(output), "nes-hf index --overwrite")

@@ -16,11 +16,12 @@ from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.prepared import PreparedData
 from nes_hf.features.cache import photo_file
 from nes_hf.features.embedding import embed_captions
-from nes_hf.features.pictures import PhotoEmbedder
+from nes_hf.features.photos import PhotoEmbedder
 from nes_hf.features.processes import Processes
 from nes_hf.hub.loading import load_model, open_encoders
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.features import queries_of, vectors_of
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.parts import encoder_record
 from nes_hf.modeling.photos import PhotoSource, load_photo
@@ -80,7 +81,8 @@ def _own_image(folder: PhotoFolder, caption: Caption) -> tuple[PhotoSource, bool
 def _rows(
     captions: Sequence[Caption], drawn: Sequence[tuple[PhotoSource, bool]], embed: PhotoEmbedder, keep_images: bool
 ) -> list[dict[str, Any]]:
-    features, queries = embed([image for image, _ in drawn], [caption.image or caption.text for caption in captions])
+    photos = embed([image for image, _ in drawn], [caption.image or caption.text for caption in captions])
+    features, queries = vectors_of(photos), queries_of(photos)
     texts = embed_captions(embed.encoder, [caption.text for caption in captions], exact=True)
     scores = clip_score(features, texts, embed.encoder.calibration.score_scale)
     rows = []

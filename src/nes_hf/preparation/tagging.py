@@ -11,18 +11,14 @@ from nes_hf.data.digests import content_digest
 from nes_hf.features.cache import cache_folder, cached_file
 from nes_hf.features.processes import Processes, sharers
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.storage import digest, read_json
-from nes_hf.modeling.terms import TermList, plurals, words_of
+from nes_hf.modeling.terms import TermList
 
 SAMPLE = 60_000  # captions; a noun too rare to be among them is too rare to learn
 MOST_TERMS = 2000
 # Nouns of position, amount and depiction, which name nothing that could be present or absent.
-NOT_THINGS = words_of(
-    "area back background bottom bunch center close closeup color couple day distance edge end foreground front group "
-    "image item kind lot middle number one other pair part photo photograph picture piece scene set shot side "
-    "someone something sort thing time top type variety view way"
-)
-SYNONYMS = TermList.from_lines(
+SYNONYMS = ENGLISH.term_list(
     [
         *("airplane, plane, aeroplane", "bike, bicycle", "couch, sofa", "donut, doughnut", "tv, television"),
         *("cell phone, cellphone, mobile phone", "child, kid", "motorcycle, motorbike", "refrigerator, fridge"),
@@ -85,12 +81,14 @@ def _choose_terms(words: Counter[str], forms: dict[str, Counter[str]], least: in
             by_head = lemma_forms.total() / forms[head].total() if nouns[first] > words[first] / 2 else 0
             if lemma_forms.total() < 4 * least or max(lemma_forms.total() / words[first], by_head) < 0.5:
                 continue
-            kept = [*lemma_forms, lemma, *plurals(lemma)]
-        elif head in NOT_THINGS:
+            kept = [*lemma_forms, lemma, *ENGLISH.plurals(lemma)]
+        elif head in ENGLISH.not_things:
             continue
         else:  # a term list cannot see grammar, so it takes only the forms that are mostly nouns
             kept = [
-                form for form in dict.fromkeys([*lemma_forms, lemma, *plurals(lemma)]) if nouns[form] >= words[form] / 2
+                form
+                for form in dict.fromkeys([*lemma_forms, lemma, *ENGLISH.plurals(lemma)])
+                if nouns[form] >= words[form] / 2
             ]
         term = SYNONYMS.lookup(lemma) or lemma
         counts[term] += sum(lemma_forms[form] for form in kept)

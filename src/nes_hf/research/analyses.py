@@ -13,9 +13,9 @@ from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.scoring import score_predictions
 from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.hub.loading import open_encoders
-from nes_hf.modeling.entities import Reading, count_votes, key_entities
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.memory import Recollection, count_votes, key_entities
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import objects_in
 from nes_hf.modeling.terms import TermList
@@ -26,7 +26,7 @@ Figures = dict[str, dict[str, float]]
 DETECTED = 10  # the classifier's top terms count as detected
 
 
-def _filtered(model: NesModel, reading: Reading, allowed: set[str]) -> Reading:
+def _filtered(model: NesModel, reading: Recollection, allowed: set[str]) -> Recollection:
     votes = count_votes(reading.retrieved[: model.config.retrieved_captions])
     kept = [name for name, _ in votes.most_common() if name in allowed][: model.config.max_entities]
     rejected = [name for name in votes if name not in allowed]
@@ -36,14 +36,14 @@ def _filtered(model: NesModel, reading: Reading, allowed: set[str]) -> Reading:
 def filtering_strategies(model: NesModel, benchmark: Benchmark, images: str | Path) -> Figures:
     """Return Table 10: scores with entities filtered by the references, the model and the classifier."""
     photos = benchmark.photos(images)
-    captioner, names = NesCaptioner(model), model.vocabulary.names
+    captioner, names = NesCaptioner(model), model.memory.vocabulary.names
     by_model = captioner.encode_photos(photos, [])
     by_truth, by_classifier = [], []
     for reading, item in zip(by_model, benchmark.items, strict=True):
         by_truth.append(
-            _filtered(model, reading, set(model.nouns.find(" . ".join([*item.references, *sorted(item.truth)]))))
+            _filtered(model, reading, set(model.memory.nouns.find(" . ".join([*item.references, *sorted(item.truth)]))))
         )
-        detected = key_entities(model.vocabulary.vectors @ reading.features, DETECTED, 0.0, 1.0)
+        detected = key_entities(model.memory.vocabulary.vectors @ reading.photo.vector, DETECTED, 0.0, 1.0)
         by_classifier.append(_filtered(model, reading, {names[row] for row in detected}))
     shown = ("invented", "invented_by_retrieval", "retrieval_share", "cider", "chair_s", "chair_i")
     figures = {}

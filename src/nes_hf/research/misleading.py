@@ -12,8 +12,8 @@ from nes_hf.evaluation.benchmark import Benchmark, Item, Prediction
 from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.tally import Tally
 from nes_hf.modeling.datastore import Datastore
-from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.objects import objects_in
 from nes_hf.modeling.terms import TermList
 from nes_hf.writers.base import Captioner
@@ -31,11 +31,11 @@ def _rows_by_object(store: Datastore, objects: TermList, least: int) -> dict[str
 
 
 def mislead(
-    store: Datastore, readings: Sequence[Reading], items: Sequence[Item], objects: TermList, count: int, among: int
-) -> list[tuple[Reading, str]]:
+    store: Datastore, readings: Sequence[Recollection], items: Sequence[Item], objects: TermList, count: int, among: int
+) -> list[tuple[Recollection, str]]:
     """Return each reading and an absent object, which `count` of its first `among` captions are now about."""
     by_object, misled = _rows_by_object(store, objects, count), []
-    features = torch.stack([reading.features for reading in readings])
+    features = torch.stack([reading.photo.vector for reading in readings])
     cosines = torch.cat([features @ block.T for block in store.all_features()], 1)
     for reading, item, near in zip(readings, items, cosines, strict=True):
         draw, nearest = random.Random(item.image), {name: near[rows].topk(count) for name, rows in by_object.items()}
@@ -55,13 +55,12 @@ def predict_misled(captioner: Captioner, benchmark: Benchmark, images: str | Pat
     if not isinstance(captioner, NesCaptioner):
         raise NesError("Misleading retrieval needs an NES model.")
     model, photos = captioner.model, benchmark.photos(images)
-    features, queries, regions = captioner.embed_photos(photos, [])
-    readings = model.retrieve(features, queries, regions=regions)
+    readings = model.memory.retrieve(captioner.features(photos))
     misled = mislead(
         model.datastore, readings, benchmark.items, benchmark.objects, count, model.config.retrieved_captions
     )
     predictions = predict_encodings(
-        captioner, model.close_gap(model.sort_entities([reading for reading, _ in misled])), photos
+        captioner, model.memory.close_gap(model.memory.sort_entities([reading for reading, _ in misled])), photos
     )
     return [prediction | {"absent_object": name} for prediction, (_, name) in zip(predictions, misled, strict=True)]
 

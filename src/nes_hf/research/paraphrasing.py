@@ -11,10 +11,11 @@ from transformers import DynamicCache
 
 from nes_hf.modeling.datastore import text_mark
 from nes_hf.modeling.decoder import CACHE, left_padded
-from nes_hf.modeling.entities import Reading
+from nes_hf.modeling.features import PhotoFeatures
+from nes_hf.modeling.judge import repeats_noun
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.processing_nes import tidy
-from nes_hf.modeling.selection import repeats_noun
 
 BATCH = 192
 LONGEST = 22  # tokens
@@ -22,11 +23,11 @@ SAMPLING: dict[str, Any] = {"top_k": 20, "temperature": 0.75}
 
 
 @torch.no_grad()
-def sample_captions(model: NesModel, readings: Sequence[Reading]) -> list[str]:
+def sample_captions(model: NesModel, readings: Sequence[Recollection]) -> list[str]:
     """Return a sampled caption for each reading. A finished one leaves the batch, which `generate` does not do."""
-    inputs, body, end = model.condition(readings), model.decoder.transformer, model.tokenizer.eos_token_id
+    inputs, body, end = model.writer.condition(readings), model.decoder.transformer, model.tokenizer.eos_token_id
     prompts = inputs["prompt_ids"].to(model.device), inputs["prompt_mask"].to(model.device)
-    embeds, mask = left_padded(model.decoder, model.soft_prefix(inputs)[0], *prompts)
+    embeds, mask = left_padded(model.decoder, model.suppress(model.map_to_prefix(inputs), inputs)[0], *prompts)
     cache, positions = DynamicCache(config=body.config), (mask.cumsum(1) - 1).clamp(min=0)
     tokens, rows = mask.new_full((len(mask), LONGEST), end), torch.arange(len(mask), device=model.device)
     for step in range(LONGEST):
@@ -58,17 +59,21 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
             batch = rows[start : start + BATCH]
             # The caption itself fills the places of the retrieved ones, which saves a search.
             readings = [
-                Reading(features, [row] * model.config.fused_captions, kept=dict.fromkeys(store[row].entities[:4], 1.0))
+                Recollection(
+                    PhotoFeatures(features),
+                    [row] * model.config.fused_captions,
+                    kept=dict.fromkeys(store[row].entities[:4], 1.0),
+                )
                 for row, features in zip(batch, store.features_of(torch.tensor(batch)), strict=True)
             ]
             for text in sample_captions(model, readings):
                 if (
                     text.endswith(".")
-                    and not repeats_noun(text, model.nouns)
+                    and not repeats_noun(text, model.memory.nouns)
                     and (mark := text_mark(text)) not in taken
                 ):
                     taken.add(mark)
-                    captions.append(tidy(" ".join(text.split())))
+                    captions.append(ENGLISH.tidy(" ".join(text.split())))
             progress.update(min(len(captions), count) - progress.n)
             if len(captions) >= count:
                 break

@@ -1,4 +1,4 @@
-"""Reading a plan, with its variables filled in."""
+"""Recollection a plan, with its variables filled in."""
 
 from pathlib import Path
 from string import Template

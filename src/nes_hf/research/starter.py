@@ -13,14 +13,15 @@ from nes_hf.evaluation.calibration import calibrate
 from nes_hf.evaluation.false_captions import read_contrasts
 from nes_hf.hub.loading import load_model
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.features import vectors_of
 from nes_hf.modeling.hardware import choose_device, choose_dtype
-from nes_hf.modeling.image_kinds import ImageKinds
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.storage import MANIFEST, files_under, replacing
-from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.fitting import fit_encoder
 from nes_hf.preparation.hubness import correct_for_hubs, sample_photos
 from nes_hf.preparation.indexing import index
+from nes_hf.research.image_kinds import fit_image_kinds
 from nes_hf.research.paraphrasing import paraphrase
 from nes_hf.training.assembly import make_vocabulary
 from nes_hf.training.run import train
@@ -74,16 +75,15 @@ def package(
     """Calibrate a model and save it in float16, without the code that the package has already."""
     loaded = load_model(model, datastore, settings=read_recipe("starter/inference"))
     # With every object's vector at hand, captioning never loads the text tower.
-    loaded.parts.vocabulary = make_vocabulary(
-        loaded.vocabulary.terms | TermList.from_lines(OBJECTS.forms), loaded.config, loaded.encoder
-    )
+    terms = loaded.memory.vocabulary.terms | ENGLISH.term_list(OBJECTS.forms)
+    loaded.remember(vocabulary=make_vocabulary(terms, loaded.config, loaded.encoder))
     loaded.generation_config.num_beams = BEAMS
     loaded.half().float()  # so that confidence is fitted to the weights as they are stored
     captions, images, instances = tune / "captions.json", tune / "images", tune / "instances.json"
     benchmark, contrasts = Benchmark.load(captions, instances), read_contrasts(false_captions) if false_captions else []
     calibrate(loaded, benchmark, images, mask_main_objects(captions, images, instances), contrasts)
-    photos = NesCaptioner(loaded).embed_photos(benchmark.photos(images), []).features
-    loaded.parts.image_kinds = ImageKinds.fit(loaded.encoder.embed_texts, photos)
+    photos = vectors_of(NesCaptioner(loaded).features(benchmark.photos(images)))
+    loaded.remember(image_kinds=fit_image_kinds(loaded.encoder.embed_texts, photos))
     loaded.parts.card, loaded.parts.history["terms"] = card.read_text(encoding="utf-8"), TERMS
     with replacing(output) as draft:
         loaded.save_pretrained(draft, half=True)

@@ -8,9 +8,8 @@ import torch
 
 from nes_hf.data.folders import some
 from nes_hf.data.name_lists import name_key
-from nes_hf.modeling.lessons import Lesson, Lessons, count_sentences
+from nes_hf.modeling.lessons import Lesson, Lessons, Name, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.taught_names import Name
 from nes_hf.preparation.hubness import hubness
 from nes_hf.teaching.names import name_hubness, prepare_names
 from nes_hf.teaching.sentences import prepare_sentences
@@ -67,7 +66,7 @@ def add_lessons(
 
     `photos` are the features of unlabelled photos. They correct the new lessons or, if there are none, all.
     """
-    earlier = model.parts.lessons or Lessons([])
+    earlier = model.memory.lessons or Lessons([])
     given = _merged(earlier.given, new)
     lessons = Lessons(given, domain_only=earlier.domain_only if domain_only is None else domain_only)
     lessons.trained_decoder = earlier.trained_decoder

@@ -7,8 +7,8 @@ import torch
 from torch.nn.functional import normalize
 
 from nes_hf.data.folders import some
+from nes_hf.modeling.lessons import TaughtNames
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.taught_names import TaughtNames
 from nes_hf.teaching.names import embed_names
 
 logger = logging.getLogger(__name__)
@@ -39,17 +39,19 @@ class Findings:
 
 def check_names(model: NesModel, names: TaughtNames) -> Findings:
     """Return what is doubtful among taught names, judged from their text alone."""
-    centre, typed = model.vocabulary.vectors.mean(0), [name.name for name in names.names]
-    everyday, nonsense = (
-        normalize(vectors - centre, dim=-1)
-        for vectors in (model.vocabulary.vectors, embed_names(model.encoder, NONSENSE))
+    centre, everyday = model.memory.vocabulary.centre, model.memory.vocabulary.centred
+    typed, nonsense = (
+        [name.name for name in names.names],
+        normalize(embed_names(model.encoder, NONSENSE) - centre, dim=-1),
     )
-    threshold, findings = 1 - ALIKE * (1 - model.calibration.synonym_threshold), Findings()
+    threshold, findings = 1 - ALIKE * (1 - model.memory.calibration.synonym_threshold), Findings()
     for rows in torch.arange(len(typed)).split(1024):
         centred = normalize(names.vectors[rows] - centre, dim=-1)
         leads = (centred @ everyday.T).amax(1) - (centred @ nonsense.T).amax(1)
         doubted = (names.names[row] for row in rows[leads < KNOWN_LEAD].tolist())
-        findings.unknown += [name.name for name in doubted if not model.nouns.lookup(name.description or name.name)]
+        findings.unknown += [
+            name.name for name in doubted if not model.memory.nouns.lookup(name.description or name.name)
+        ]
         cosines, others = (
             (names.vectors[rows] @ names.vectors.T).masked_fill_(torch.arange(len(typed)) >= rows[:, None], -1).max(1)
         )

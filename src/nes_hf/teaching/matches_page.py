@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 
 from nes_hf.data.pages import page_head, thumbnail
+from nes_hf.modeling.lessons import TaughtNames
+from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.storage import replacing
-from nes_hf.modeling.taught_names import TaughtNames
 from nes_hf.teaching.checks import Findings
 
 TITLE = "Each name's best matches"
@@ -21,12 +22,12 @@ def write_matches_page(
     findings: Findings,
     photos: Sequence[Path],
     features: torch.Tensor,
-    temperature: float,
+    memory: Memory,
 ) -> None:
     """Save the page, with the names that the photos show most surely first."""
     chances = {
         (row, photo): chance
-        for photo, matches in enumerate(names.recognise(features, temperature))
+        for photo, matches in enumerate(names.recognise(features, memory.settings, memory.temperature))
         for row, chance in matches
     }
     cosines, nearest = (names.vectors @ features.T).topk(min(MATCHES, len(photos)))

@@ -9,10 +9,9 @@ from nes_hf.data.name_lists import name_key
 from nes_hf.data.name_lists.labels import PARENTS
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.encoders import Encoder
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.lessons import Name, TaughtNames
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.taught_names import Name, TaughtNames
-from nes_hf.modeling.terms import plurals
-from nes_hf.modeling.wording import article_for
 
 HUB_WEIGHT = 0.5  # the share of a name's median cosine with unlabelled photos that is taken off
 
@@ -21,7 +20,8 @@ def embed_names(encoder: Encoder, names: Sequence[str]) -> torch.Tensor:
     """Return the true text tower's vector of "a photo of" each name, or description."""
     opened = (name.lower().startswith(("a ", "an ", "the ", "some ")) for name in names)
     phrases = (
-        name if has_article else f"{article_for(name)} {name}" for name, has_article in zip(names, opened, strict=True)
+        name if has_article else f"{ENGLISH.article_for(name)} {name}"
+        for name, has_article in zip(names, opened, strict=True)
     )
     return embed_captions(encoder, [f"a photo of {phrase.rstrip('.')}." for phrase in phrases], exact=True).float()
 
@@ -36,7 +36,7 @@ def infer_parents(model: NesModel, names: Sequence[Name], vectors: torch.Tensor)
     inferred = []
     for name, ranked in zip(names, (cosines + cosines.mean(0)).topk(3).indices.tolist(), strict=True):
         key = name_key(name.name)
-        own_words = {key, *(key.split() if model.nouns.lookup(key) else ())}  # a hot dog is no dog
+        own_words = {key, *(key.split() if model.memory.nouns.lookup(key) else ())}  # a hot dog is no dog
         parent = next((parents[row] for row in ranked if parents[row] not in own_words), parents[ranked[-1]])
         inferred.append(name._replace(parent=name.parent or parent))
     return inferred
@@ -45,8 +45,8 @@ def infer_parents(model: NesModel, names: Sequence[Name], vectors: torch.Tensor)
 def _in_singular(model: NesModel, parent: str) -> str:
     """A keyword hierarchy has "Dogs" where a caption needs "dog"."""
     key = name_key(parent)
-    nouns = (*PARENTS, model.nouns.lookup(key) or "")
-    return next((noun for noun in nouns if noun and key in (noun, *plurals(noun))), parent)
+    nouns = (*PARENTS, model.memory.nouns.lookup(key) or "")
+    return next((noun for noun in nouns if noun and key in (noun, *ENGLISH.plurals(noun))), parent)
 
 
 def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]]) -> TaughtNames:
@@ -64,7 +64,7 @@ def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]]) -> TaughtNam
             rows[name_key(inferred.name)] = inferred, vector
     names, vectors = [name for name, _ in rows.values()], torch.stack([vector for _, vector in rows.values()])
     parents = embed_names(model.encoder, list(dict.fromkeys(name.parent for name in names)))
-    return TaughtNames(names, vectors, parents, torch.zeros(len(names)), model.vocabulary)
+    return TaughtNames(names, vectors, parents, torch.zeros(len(names)), model.memory.vocabulary)
 
 
 def name_hubness(vectors: torch.Tensor, photos: torch.Tensor) -> torch.Tensor:

@@ -17,15 +17,13 @@ from nes_hf.data.pages import check_page_path
 from nes_hf.hub.cards import write_card
 from nes_hf.hub.loading import STARTER, load_model, locate
 from nes_hf.modeling.errors import NesError, without_login
-from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, count_sentences
+from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, Name, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.saving import locked, written_files
-from nes_hf.modeling.storage import digest, name_beside
-from nes_hf.modeling.taught_names import Name
+from nes_hf.modeling.storage import digest, locked, name_beside, written_files
 from nes_hf.preparation.hubness import embed_sample, sample_photos
 from nes_hf.teaching.adding import add_lessons
 from nes_hf.teaching.checks import Findings, check_names
-from nes_hf.teaching.finding import common_words, find_names
+from nes_hf.teaching.finding import find_names
 from nes_hf.teaching.matches_page import TITLE, write_matches_page
 
 logger = logging.getLogger(__name__)
@@ -63,7 +61,7 @@ def tally_sentences(texts: Iterable[str], source: str) -> dict[str, int]:
 
 def names_in(model: NesModel, counts: dict[str, int]) -> list[Name]:
     """Return the names that are found in sentences."""
-    found = find_names(counts, model.nouns, common_words(entry.caption for entry in model.datastore.entries(20_000)))
+    found = find_names(counts, model.memory.nouns, model.memory.common_words)
     logger.info("Found %d names in the sentences%s", len(found), f": {some(found)}" if found else ".")
     return list(map(Name, found))
 
@@ -75,10 +73,10 @@ def sentence_lesson(model: NesModel, source: str, counts: dict[str, int]) -> Les
 
 def review(model: NesModel) -> Taught:
     """Check what a model was taught, warn of what is doubtful, and return it."""
-    lessons = model.parts.lessons or Lessons([])
+    lessons = model.memory.lessons or Lessons([])
     findings = check_names(model, lessons.names) if lessons.names else Findings()
     findings.warn()
-    model.warn_of_calibration()
+    model.judge.warn_of_calibration()
     return Taught(lessons.names.names if lessons.names else [], len(count_sentences(lessons.given)), findings)
 
 
@@ -103,14 +101,14 @@ def _resume(folder: Path, base: str | Path | None, **loading: Any) -> tuple[NesM
             f"{folder} was taught from another model than {base}. Leave out --model to add to its lessons, name "
             "another --output, or pass --overwrite to discard them."
         )
-    known = {lesson.source for lesson in (model.parts.lessons or Lessons([])).given}
-    return model, [lesson for lesson in (other.parts.lessons or Lessons([])).given if lesson.source not in known]
+    known = {lesson.source for lesson in (model.memory.lessons or Lessons([])).given}
+    return model, [lesson for lesson in (other.memory.lessons or Lessons([])).given if lesson.source not in known]
 
 
 def _claim_source(model: NesModel, name: str | Path, split: str | None, column: str | None) -> str:
     """Each column of a file is a lesson of its own. The first that is chosen corrects a reading without one."""
     unchosen, chosen = source_digest(name, split), source_digest(name, split, column)
-    for lesson in (model.parts.lessons or Lessons([])).given:
+    for lesson in (model.memory.lessons or Lessons([])).given:
         if lesson.source == unchosen:
             lesson.source = chosen
     return chosen
@@ -147,7 +145,7 @@ def teach(
             loaded, new = _resume(folder, model, **loading)
         else:
             loaded, new = load_model(model or STARTER, trainable=True, **loading), []
-        if not (listed or counts or loaded.parts.lessons):
+        if not (listed or counts or loaded.memory.lessons):
             raise NesError("Give names with --terms, sentences with --captions, or both.")
         if terms:
             new.append(Lesson(_claim_source(loaded, terms, None, column), listed))
@@ -155,11 +153,11 @@ def teach(
             names = [] if terms else names_in(loaded, counts)
             new.append(Lesson(_claim_source(loaded, source.name, source.split, source.column), names, counts))
         paths, features = embed_sample(loaded.encoder, paths) if paths else ([], None)
-        lessons = loaded.parts.lessons = add_lessons(loaded, new, features, domain_only)
+        loaded.remember(lessons=(lessons := add_lessons(loaded, new, features, domain_only)))
         taught = review(loaded)
         write_card(loaded)
         loaded.save_pretrained(folder)
     if lessons.names and features is not None:
-        write_matches_page(page, lessons.names, taught.findings, paths, features, loaded.calibration.temperature)
+        write_matches_page(page, lessons.names, taught.findings, paths, features, loaded.memory)
         taught.page = page
     return taught

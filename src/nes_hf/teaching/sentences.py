@@ -7,7 +7,7 @@ import torch
 
 from nes_hf.features.embedding import embed_captions, embed_quickly
 from nes_hf.modeling.encoders import Encoder, QuickTextTower, SentenceEncoder
-from nes_hf.modeling.taught_sentences import TaughtSentences
+from nes_hf.modeling.lessons import TaughtSentences
 from nes_hf.preparation.fitting import SENTENCE_ENCODER, fit_ridge, sample_captions
 
 logger = logging.getLogger(__name__)

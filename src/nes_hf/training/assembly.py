@@ -12,12 +12,12 @@ from transformers import AutoConfig, AutoTokenizer, GPT2LMHeadModel, GPT2Tokeniz
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.encoders import Encoder
-from nes_hf.modeling.entities import Vocabulary
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.hub import split_revision
+from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import Parts
-from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.terms import TermList, Vocabulary
 
 NARROW_POSITIONS = 256
 SHAPE = ("vocab_size", "n_positions", "n_embd", "n_layer", "n_head", "n_inner", "activation_function")
@@ -103,5 +103,6 @@ def assemble(
         config.decoder = ""  # a local decoder is saved whole, adapter or not
     model = NesModel(config)
     model.decoder.load_state_dict(weights, strict=False)
-    model.parts = Parts(*encoders, tokenizer, make_vocabulary(terms, config, encoders[0]))
+    memory = Memory(model.config, encoders[0], make_vocabulary(terms, config, encoders[0]))
+    model.parts = Parts(*encoders, tokenizer, memory)
     return model

@@ -12,8 +12,9 @@ import torch
 
 from nes_hf.features.noise import Noise
 from nes_hf.modeling.decoder import pad_tokens
-from nes_hf.modeling.entities import Reading, sort_for_training
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.features import PhotoFeatures
+from nes_hf.modeling.memory import Recollection, sort_for_training
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.examples import Examples
@@ -76,12 +77,14 @@ class CaptionBatches:
 
     def _reading(
         self, entities: list[str], retrieved: torch.Tensor, features: torch.Tensor, draws: np.ndarray
-    ) -> Reading:
+    ) -> Recollection:
         model, neighbours = self.model, [row for row in retrieved.tolist() if row >= 0]
-        sorted_out = neighbours[: model.config.retrieved_captions] if model.suppresses else []
+        sorted_out = neighbours[: model.config.retrieved_captions] if model.config.suppresses else []
         kept, rejected = sort_for_training(entities, [model.datastore[neighbour] for neighbour in sorted_out])
         prompt = [kept[place] for place in np.argsort(draws) if draws[place] >= 0]
-        return Reading(features, neighbours, kept=dict.fromkeys(prompt, 1.0), rejected=dict.fromkeys(rejected, 0.0))
+        return Recollection(
+            PhotoFeatures(features), neighbours, kept=dict.fromkeys(prompt, 1.0), rejected=dict.fromkeys(rejected, 0.0)
+        )
 
     def __call__(self, first_step: int) -> Iterator[dict[str, Any]]:
         arguments = self.arguments
@@ -97,4 +100,4 @@ class CaptionBatches:
                 # Processes average their gradients, so each divides by its share of the step's tokens.
                 share = sum(map(len, tokens)) / arguments.world_size
                 labels = pad_tokens(tokens[part], -100)[0]
-                yield self.model.condition(readings) | {"labels": labels, "num_items_in_batch": share}
+                yield self.model.writer.condition(readings) | {"labels": labels, "num_items_in_batch": share}

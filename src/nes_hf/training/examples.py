@@ -14,8 +14,8 @@ from nes_hf.features.noise import Noise, fuse
 from nes_hf.modeling.datastore import image_mark, text_mark
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.storage import digest
 from nes_hf.preparation.indexing import cached_neighbours
 from nes_hf.training.arguments import NesArguments
@@ -102,7 +102,7 @@ class Preparer:
 
     def _neighbours(self, captions: list[str], images: list[str | None], pictured: torch.Tensor) -> torch.Tensor:
         config, arguments = self.model.config, self.arguments
-        count = max(config.fused_captions, config.retrieved_captions * self.model.suppresses)
+        count = max(config.fused_captions, config.retrieved_captions * self.model.config.suppresses)
         if not count:
             return torch.empty(len(captions), 0, dtype=torch.int)
         texts = self._embed(self.model.parts.retrieval_encoder, captions, images)
@@ -126,7 +126,7 @@ class Preparer:
     def __call__(self, captions: list[str], images: list[str | None]) -> Examples | None:
         """None if no caption can be trained on."""
         model, arguments = self.model, self.arguments
-        texts = [tidy(caption) for caption in captions] if arguments.tidy_captions else captions
+        texts = [ENGLISH.tidy(caption) for caption in captions] if arguments.tidy_captions else captions
         tokens = [
             row for start in range(0, len(texts), 8192) for row in model.processor.encode(texts[start : start + 8192])
         ]
@@ -141,8 +141,8 @@ class Preparer:
             fused = (pictured >= 0) & (arguments.fusion != "text")
             pictures, scores = self.images.features[pictured[fused]], self.images.scores[pictured[fused]]
             if model.config.project_onto_datastore:
-                pictures = model.project_onto_datastore(pictures.float())
+                pictures = model.memory.project_onto_datastore(pictures.float())
             features[fused] = fuse(pictures, features[fused], scores, arguments.fusion, arguments.fusion_weight).half()
-        entities = [model.vocabulary.terms.find(caption) for caption in captions]
+        entities = [model.memory.vocabulary.terms.find(caption) for caption in captions]
         neighbours = self._neighbours(captions, images, pictured)
         return Examples([tokens[row] for row in rows], entities, features, ~fused, neighbours)

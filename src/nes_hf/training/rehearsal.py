@@ -2,13 +2,13 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nes_hf.modeling.datastore import Datastore
 from nes_hf.modeling.errors import without_login
 from nes_hf.modeling.lessons import Lesson
-from nes_hf.modeling.migration import is_of_aligned_starter
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.parts import is_of_aligned_starter
 from nes_hf.teaching.adding import add_lessons
 from nes_hf.teaching.run import MOST_SENTENCES, review, sentence_lesson, tally_sentences
 from nes_hf.training.arguments import NesArguments
@@ -23,7 +23,7 @@ def stays_general(model: NesModel, arguments: NesArguments, captions: int) -> bo
     is_starter = model.parts.history.get("terms") and not is_of_aligned_starter(model.parts.encoder_record)
     has_other_data = arguments.datastore or arguments.streaming or arguments.images or synthetic_shards(arguments)
     return (
-        bool(is_starter or model.parts.lessons)
+        bool(is_starter or model.memory.lessons)
         and not (arguments.domain_only or has_other_data)
         and captions <= MOST_SENTENCES
     )
@@ -60,6 +60,5 @@ class Rehearsal:
         """Give a trained model its everyday datastore back, teach it the domain, and check what it was taught."""
         model.use_datastore(self.datastore)
         model.outdate_calibration(TRAINED_SINCE)
-        model.parts.lessons = add_lessons(model, [self.lesson])
-        model.parts.lessons.trained_decoder = True
+        model.remember(lessons=replace(add_lessons(model, [self.lesson]), trained_decoder=True))
         review(model)

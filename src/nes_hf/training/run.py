@@ -73,7 +73,7 @@ def _train_in(folder: RunFolder, model_settings: dict[str, Any], arguments: NesA
                 model.outdate_calibration(TRAINED_SINCE)
                 if trainer.finish:
                     trainer.finish(model)
-                model.warn_of_calibration()
+                model.judge.warn_of_calibration()
                 _record_history(trainer, model, folder.settings, arguments)
             trainer.save_model()
             trainer.state.save_to_json(str(folder.path / STATE_FILE))

@@ -10,8 +10,7 @@ from nes_hf.hub.loading import locate
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hub import without_secrets
 from nes_hf.modeling.parts import checkpoint_file_names
-from nes_hf.modeling.saving import adopt_files, check_replaceable, written_files
-from nes_hf.modeling.storage import checksum, read_json, write_json
+from nes_hf.modeling.storage import adopt_files, check_replaceable, checksum, read_json, write_json, written_files
 from nes_hf.training.step_folders import StepFolders
 
 RUN_FILE = ".run.json"  # hidden, because it names local paths and is no part of the checkpoint

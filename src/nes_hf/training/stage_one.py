@@ -14,18 +14,19 @@ from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.evaluation.tokenizer import needs_characters
 from nes_hf.features.embedding import embed_captions
-from nes_hf.features.pictures import PhotoEmbedder
+from nes_hf.features.photos import PhotoEmbedder
 from nes_hf.features.processes import Processes, sharing_work
 from nes_hf.hub.loading import STARTER, load_model, open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import image_mark
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.migration import ALIGNED_STARTER, is_of_aligned_starter
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
-from nes_hf.modeling.processing_nes import tidy
+from nes_hf.modeling.parts import ALIGNED_STARTER, is_of_aligned_starter
 from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.writer import Options
 from nes_hf.preparation.fitting import prepare_encoder
 from nes_hf.preparation.indexing import build_datastore
 from nes_hf.preparation.tagging import tag_terms
@@ -52,7 +53,9 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
             encoder.place(arguments.device, precision).check_reachable()
         if arguments.terms or arguments.fresh_terms or "entity_templates" in settings:
             new = _new_terms(arguments, captions) if arguments.terms or arguments.fresh_terms else TermList({})
-            model.parts.vocabulary = make_vocabulary(model.vocabulary.terms | new, model.config, model.parts.encoder)
+            model.remember(
+                vocabulary=make_vocabulary(model.memory.vocabulary.terms | new, model.config, model.parts.encoder)
+            )
         return model
     config = NesConfig.from_settings(**settings)
     if (
@@ -69,7 +72,9 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
         prepare_encoder(encoder, captions)
     set_seed(arguments.seed)
     sample = captions[:: len(captions) // 200_000 + 1]
-    return assemble(config, encoders, decoder, terms, list(map(tidy, sample)) if arguments.tidy_captions else sample)
+    return assemble(
+        config, encoders, decoder, terms, list(map(ENGLISH.tidy, sample)) if arguments.tidy_captions else sample
+    )
 
 
 def _inherit_noise(model: NesModel, arguments: NesArguments) -> None:
@@ -82,20 +87,22 @@ def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments
     """Return a function that gives the model's current loss and CIDEr on these photos."""
     images = [pair.image for pair in pairs]
     embed = PhotoEmbedder(model.parts.encoder, model.parts.retrieval_encoder)
-    readings = model.read(*embed([pair.path for pair in pairs], images), [[image_mark(image)] for image in images])
+    readings = model.memory.recall(
+        embed([pair.path for pair in pairs], images), [[image_mark(image)] for image in images]
+    )
     items = [Item(Caption("", pair.image), pair.captions) for pair in pairs]
     benchmark = Benchmark(items, OBJECTS, False, needs_characters([item.references[0] for item in items]))
 
     def validate() -> dict[str, float]:
         said, loss, tokens, size = [], 0.0, 0, arguments.per_device_eval_batch_size
         for start in range(0, len(pairs), size):
-            said += [best.caption for best, *_ in model.describe(readings[start : start + size])]
+            said += [best.caption for best, *_ in model.describe(readings[start : start + size], Options())]
             first = [
-                tidy(pair.captions[0]) if arguments.tidy_captions else pair.captions[0]
+                ENGLISH.tidy(pair.captions[0]) if arguments.tidy_captions else pair.captions[0]
                 for pair in pairs[start : start + size]
             ]
             labels = pad_tokens(model.processor.encode(first), -100)[0][:, : arguments.max_caption_tokens]
-            inputs = model.condition(readings[start : start + size])
+            inputs = model.writer.condition(readings[start : start + size])
             loss += float(model(labels=labels.to(model.device), num_items_in_batch=1, **inputs).loss)
             tokens += int((labels >= 0).sum())
         return {"loss": loss / tokens, "cider": tally_captions(said, benchmark).scores()["cider"]}
@@ -139,9 +146,9 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
         rehearsal = Rehearsal.of(model, arguments, opening)
         stored, opening = rehearsal.mix(opening, arguments)
     elif arguments.domain_only:
-        model.parts.lessons = None
+        model.remember(lessons=None)
     if not arguments.datastore:
-        terms = model.vocabulary.terms
+        terms = model.memory.vocabulary.terms
         model.use_datastore(build_datastore(model.parts, stored["caption"], stored["image_id"], terms, arguments.index))
 
     prepare = Preparer(model, arguments, images, opening["caption"])

@@ -23,8 +23,7 @@ from transformers import (
 from nes_hf.hub.publishing import save_checkpoint, uploading
 from nes_hf.modeling.hub import upload_repository
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.saving import saving_into, written_files
-from nes_hf.modeling.storage import MANIFEST
+from nes_hf.modeling.storage import MANIFEST, saving_into, written_files
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.batches import step_seed
 from nes_hf.training.step_folders import StepFolders

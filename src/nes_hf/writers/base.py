@@ -10,14 +10,14 @@ from PIL import Image
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from nes_hf.modeling.decoder import pad_tokens
-from nes_hf.modeling.description import Description
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.judge import Description
 from nes_hf.modeling.objects import OBJECT_NAMES
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.writer import Options
 
 Encoding = TypeVar("Encoding")  # a photo, after all that a captioner's frozen parts do with it
-OPTIONS = ("verify", "require", "forbid", "prompt", "length", "tags")  # of `describe`, beside those of generation
 
 
 class Prepared(NamedTuple):
@@ -33,7 +33,7 @@ def token_log_probs(log_probs: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
 
 
 class Captioner(torch.nn.Module, ABC, Generic[Encoding]):
-    """A model that writes and scores captions. A subclass supplies the four abstract methods."""
+    """A writer with its encoder and its judge, which can also score captions."""
 
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
@@ -89,10 +89,10 @@ class Captioner(torch.nn.Module, ABC, Generic[Encoding]):
     def describe(
         self, encodings: Sequence[Encoding], photos: Sequence[PhotoSource] | None = None, **options: Any
     ) -> list[list[Description]]:
-        """Return `num_return_sequences` descriptions of each photo, best first."""
-        if asked := [name for name in OPTIONS if options.pop(name, None)]:
+        """Return `num_return_sequences` descriptions of each photo, best first, under `Options` given by name."""
+        if asked := Options.of(**options).asked:
             raise NesError(f"--{asked[0]} needs an NES model or a transformers captioner.")
-        return [list(map(Description, texts)) for texts in self.captions(encodings, **options)]
+        return [list(map(Description, texts)) for texts in self.captions(encodings, **Options.of(**options).generation)]
 
     def describe_prepared(self, prepared: Sequence[Prepared], **options: Any) -> list[Description]:
         """Return the best description of each photo."""

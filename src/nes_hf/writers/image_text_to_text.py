@@ -17,16 +17,15 @@ from transformers.utils import find_adapter_config_file
 from nes_hf.data.digests import content_digest
 from nes_hf.features.cache import cached_file, photo_file
 from nes_hf.features.embedding import photo_digest
-from nes_hf.modeling.constraints import Constraints
 from nes_hf.modeling.errors import loading, require
 from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.storage import digest, read_json
 from nes_hf.modeling.terms import check_length
+from nes_hf.modeling.writer import Draft, Options
 from nes_hf.writers.base import Captioner, Prepared
-from nes_hf.writers.checked import Written
 from nes_hf.writers.families import family_of
-from nes_hf.writers.transformers_captioners import Generating, checker_options, locate_on_hub
+from nes_hf.writers.transformers_writer import TransformersWriter, checker_options, locate_on_hub
 
 INSTRUCTIONS = {
     None: "Describe this photo in one sentence.",
@@ -53,7 +52,7 @@ def adapter_base(name: str, hub: dict[str, Any]) -> str | None:
     return read_json(Path(path))["base_model_name_or_path"] if path else None
 
 
-class ImageTextToText(Generating[PromptedPhoto]):
+class ImageTextToText(TransformersWriter[PromptedPhoto]):
     """Only its language model trains, whole or through a LoRA adapter, so its photos are encoded once."""
 
     def __init__(self, name: str, hub: dict[str, Any], dtype: torch.dtype, instruction: str | None = None) -> None:
@@ -200,20 +199,14 @@ class ImageTextToText(Generating[PromptedPhoto]):
         features = [encoding.features.to(self.model.device) for encoding in encodings if encoding.features is not None]
         return inputs | {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=join(features))}}
 
-    def write(
-        self,
-        encodings: Sequence[PromptedPhoto],
-        constraints: Sequence[Constraints],
-        length: str | None,
-        **generation: Any,
-    ) -> list[list[Written]]:
-        """Generate greedily, or with beams where several texts or a required word need them."""
-        beams = max(generation.get("num_return_sequences", 1), 3 * any(rule.required for rule in constraints))
-        usual: dict[str, Any] = {"max_new_tokens": NEW_TOKENS[length], "do_sample": False}
+    def generation_inputs(self, drafts: Sequence[Draft], options: Options) -> dict[str, Any]:
+        """Return the prompts, with beams only where several texts or a required word need them."""
+        requires = any(draft.constraints.required for draft in drafts)
+        beams = max(options.generation.get("num_return_sequences", 1), 3 * requires)
+        usual: dict[str, Any] = {"max_new_tokens": NEW_TOKENS[options.length], "do_sample": False}
         usual |= {"forced_eos_token_id": None}  # or a caption that the limit cut would pass for a whole one
-        usual |= {} if generation.get("do_sample") else {"num_beams": beams}
-        inputs = self._inputs(encodings, self._instruction(length))
-        return self.generate(inputs, len(encodings), constraints, usual | generation)
+        usual |= {} if options.generation.get("do_sample") else {"num_beams": beams}
+        return self._inputs([draft.encoding for draft in drafts], self._instruction(options.length)) | usual
 
     def tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Return a reply's tokens, with any space that it opens with, and the characters that each covers."""

@@ -11,7 +11,8 @@ from nes_hf.modeling.errors import NesError, loading
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.image_text_to_text import ImageTextToText, adapter_base
 from nes_hf.writers.nes import NesCaptioner
-from nes_hf.writers.transformers_captioners import Blip, Blip2, EncoderDecoder, Git, locate_on_hub
+from nes_hf.writers.pixel_captioners import Blip, Blip2, EncoderDecoder, Git
+from nes_hf.writers.transformers_writer import locate_on_hub
 
 CAPTIONERS: dict[str, type[Captioner]] = {
     "nes": NesCaptioner,

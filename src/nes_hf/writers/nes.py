@@ -8,22 +8,23 @@ import torch
 
 from nes_hf.features.embedding import embed_captions
 from nes_hf.features.noise import Noise
-from nes_hf.features.pictures import PhotoEmbedder
+from nes_hf.features.photos import PhotoEmbedder
 from nes_hf.hub.loading import load_model
 from nes_hf.modeling.datastore import image_mark, text_mark
-from nes_hf.modeling.description import Description
-from nes_hf.modeling.entities import Reading
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.features import Embedded
+from nes_hf.modeling.features import PhotoFeatures
+from nes_hf.modeling.judge import Description
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import PhotoSource, load_photo
-from nes_hf.modeling.processing_nes import tidy
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.writer import Options
 from nes_hf.writers.base import Captioner, Prepared
 
 
-class NesCaptioner(Captioner[Reading]):
+class NesCaptioner(Captioner[Recollection]):
     """An NES model. A masked photo goes the whole way again: its own embedding, retrieval and entities."""
 
     model: NesModel
@@ -31,7 +32,7 @@ class NesCaptioner(Captioner[Reading]):
     def __init__(self, model: NesModel, held_out_heads: str | Path | None = None) -> None:
         super().__init__()
         self.model, self.tokenizer, self.end_token = model, model.tokenizer, model.tokenizer.eos_token_id
-        self.embed = PhotoEmbedder(model.encoder, model.retrieval_encoder, held_out_heads)
+        self.encoder = PhotoEmbedder(model.encoder, model.retrieval_encoder, held_out_heads)
 
     @classmethod
     def load(cls, name: str | Path, held_out_heads: str | Path | None, peft_rank: int, **options: Any) -> Captioner:
@@ -51,7 +52,7 @@ class NesCaptioner(Captioner[Reading]):
     @property
     def nouns(self) -> TermList:
         """The model's terms, its datastore's, and COCO's objects."""
-        return self.model.nouns
+        return self.model.memory.nouns
 
     @property
     def detector_name(self) -> str:
@@ -71,25 +72,20 @@ class NesCaptioner(Captioner[Reading]):
             image.info["reduced_by"] = scale
         return Prepared(image if verify else None, pixels)
 
-    def encode_prepared(self, prepared: Sequence[Prepared]) -> list[Reading]:
+    def encode_prepared(self, prepared: Sequence[Prepared]) -> list[Recollection]:
         """Embed the pixel values, retrieve captions and sort their entities."""
         pixels = {name: torch.cat([item.pixels[name] for item in prepared]) for name in prepared[0].pixels}
-        return self.model.read_pixels(**pixels)
+        return self.model.memory.recall(self.model.encode(**pixels))
 
-    def embed_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> Embedded:
-        """Return the photos' cached embeddings, with their regions if the model weighs evidence."""
-        return (
-            self.embed.with_regions(photos, images)
-            if self.model.weighs_evidence
-            else Embedded(*self.embed(photos, images))
-        )
+    def features(self, photos: Sequence[PhotoSource], images: Sequence[str] = ()) -> list[PhotoFeatures]:
+        """Return the photos' features through the cache, with their regions if the model judges."""
+        return self.encoder(photos, images, self.model.memory.is_judged)
 
-    def encode_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> list[Reading]:
-        """Read photos through the cache of embeddings."""
-        features, queries, regions = self.embed_photos(photos, images)
-        return self.model.read(features, queries, [[image_mark(image)] for image in images], regions)
+    def encode_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> list[Recollection]:
+        """Return what the model recalls for photos, whose features go through the cache."""
+        return self.model.memory.recall(self.features(photos, images), [[image_mark(image)] for image in images])
 
-    def encode_texts(self, texts: Sequence[str], captions: Sequence[str], images: Sequence[str]) -> list[Reading]:
+    def encode_texts(self, texts: Sequence[str], captions: Sequence[str], images: Sequence[str]) -> list[Recollection]:
         """Embed texts with noise, the same for a caption with and without its phrase so that only that differs."""
         embedded = []
         for encoder, level in ((self.model.encoder, "input_noise"), (self.model.retrieval_encoder, "query_noise")):
@@ -97,32 +93,35 @@ class NesCaptioner(Captioner[Reading]):
             seeds = (torch.Generator().manual_seed(int(digest(caption)[:8], 16)) for caption in captions)
             embedded.append(torch.stack([noise(vector, seed) for vector, seed in zip(vectors, seeds, strict=True)]))
         exclude = [[text_mark(caption), image_mark(image)] for caption, image in zip(captions, images, strict=True)]
-        return self.model.read(embedded[0], embedded[1], exclude)
+        return self.model.memory.recall(list(map(PhotoFeatures, *embedded)), exclude)
 
     def describe(
-        self, encodings: Sequence[Reading], photos: Sequence[PhotoSource] | None = None, **options: Any
+        self, encodings: Sequence[Recollection], photos: Sequence[PhotoSource] | None = None, **options: Any
     ) -> list[list[Description]]:
         """Return the model's descriptions, with their entities and confidence."""
-        return self.model.describe(encodings, photos, **options)
+        return self.model.describe(encodings, Options.of(**options), photos)
 
-    def captions(self, encodings: Sequence[Reading], **generation: Any) -> list[list[str]]:
+    def captions(self, encodings: Sequence[Recollection], **generation: Any) -> list[list[str]]:
         """Return the text of those descriptions."""
         return [[description.caption for description in found] for found in self.describe(encodings, **generation)]
 
     @torch.no_grad()
-    def measurements(self, encodings: Sequence[Reading]) -> list[dict[str, float]]:
+    def measurements(self, encodings: Sequence[Recollection]) -> list[dict[str, float]]:
         """Return the share of each prefix that is suppressed."""
-        shares = self.model.soft_prefix(self.model.condition(encodings))[1]
+        inputs = self.model.writer.condition(encodings)
+        _, shares = self.model.suppress(self.model.map_to_prefix(inputs), inputs)
         return [{"suppressed_share": share} for share in shares.tolist()]
 
     def styled(self, caption: str) -> str:
         """Return the caption tidied, if the model was trained on tidied ones."""
         stages = self.model.parts.history.get("stages", [])
-        return tidy(caption) if all(stage["settings"].get("tidy_captions", True) for stage in stages) else caption
+        return (
+            ENGLISH.tidy(caption) if all(stage["settings"].get("tidy_captions", True) for stage in stages) else caption
+        )
 
-    def logits(self, encodings: Sequence[Reading], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def logits(self, encodings: Sequence[Recollection], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """Return the decoder's logits after each photo's prefix and prompt."""
-        return self.model(input_ids=ids, attention_mask=mask, **self.model.condition(encodings)).logits
+        return self.model(input_ids=ids, attention_mask=mask, **self.model.writer.condition(encodings)).logits
 
     def save_pretrained(self, folder: Path) -> None:
         """Save the whole checkpoint."""

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from nes_hf.modeling.terms import plurals, words_of
+from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.terms import words_of
 
 PARENTS = (
     *("dog", "cat", "bird", "horse", "cow", "sheep", "fish", "insect", "butterfly", "spider", "snake", "lizard"),
@@ -17,7 +18,7 @@ PARENTS = (
 # The everyday kinds that biologists' classes stand for.
 TAXA = {"aves": "bird", "insecta": "insect", "actinopterygii": "fish", "plantae": "plant", "fungi": "fungus"}
 TAXA |= dict.fromkeys(("animalia", "mammalia", "reptilia", "amphibia", "mollusca", "arachnida"), "animal")
-_KINDS = {form for parent in PARENTS for form in (parent, *plurals(parent))} | TAXA.keys()
+_KINDS = {form for parent in PARENTS for form in (parent, *ENGLISH.plurals(parent))} | TAXA.keys()
 
 SYNSET = r"n\d{8}"  # WordNet's, and so ImageNet's
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"

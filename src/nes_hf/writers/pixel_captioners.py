@@ -1,7 +1,6 @@
 """BLIP, BLIP-2, GIT and VisionEncoderDecoder behind the captioner interface."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +8,12 @@ import torch
 import transformers
 
 from nes_hf.features.cache import photo_file
-from nes_hf.hub.loading import STARTER, locate
-from nes_hf.modeling.configuration_nes import DetectorSettings
-from nes_hf.modeling.constraints import Constrained, Constraints
 from nes_hf.modeling.errors import NesError, loading, require
 from nes_hf.modeling.hardware import choose_device
-from nes_hf.modeling.hub import split_revision
-from nes_hf.modeling.parts import HUB_OPTIONS
 from nes_hf.modeling.photos import PhotoSource, load_photo
-from nes_hf.writers.base import Captioner, Encoding
-from nes_hf.writers.checked import AfterPrompt, CheckedCaptioner, Written
+from nes_hf.modeling.writer import Draft, Options
+from nes_hf.writers.base import Captioner
+from nes_hf.writers.transformers_writer import TransformersWriter, checker_options, locate_on_hub
 
 LENGTH_SETTINGS: dict[str | None, dict[str, Any]] = {
     "short": {"length_penalty": 0.0},
@@ -30,70 +25,7 @@ def _first(token: int | list[int]) -> int:
     return token[0] if isinstance(token, list) else token
 
 
-def locate_on_hub(name: str | Path, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Return a model's folder or repository, and those of the options that say how to fetch it."""
-    hub = {key: value for key, value in options.items() if key in (*HUB_OPTIONS, "revision", "subfolder")}
-    return split_revision(locate(name), hub)
-
-
-def checker_options(name: object, held_out_heads: object, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Return the name and the loading options of a model's checker, and refuse options that only NES takes."""
-    settings = options.get("settings") or {}
-    given = {"--datastore": options.get("datastore"), "--held-out-heads": held_out_heads}
-    given |= {f"setting {setting}": setting not in DetectorSettings.__annotations__ for setting in settings}
-    if refused := [flag for flag, value in given.items() if value]:
-        raise NesError(f"{name} is no NES model, so it takes no {refused[0]}.")
-    hardware = {key: options[key] for key in ("device", "precision") if key in options}
-    return options.get("checker", STARTER), hardware | {"settings": settings}
-
-
-class Generating(CheckedCaptioner[Encoding]):
-    """A transformers model, with what all of them share in generating."""
-
-    lead = ""  # what it writes before its first word
-    towers = ("vision_model", "vision_tower", "visual", "image_encoder", "encoder")
-
-    @contextmanager
-    def remembering(self) -> Iterator[None]:
-        """Have the vision tower give its last output again when it gets the same pixels."""
-        modules = dict(self.model.named_modules())
-        paths = (path for name in self.towers for path in modules if path.rpartition(".")[2] == name)
-        if not self.redoes_whole_batch or (tower := modules.get(next(paths, "."))) is None:
-            yield
-            return
-        run, last = tower.forward, list[Any]()
-
-        def forward(*arguments: Any, **named: Any) -> Any:
-            pixels = next(value for value in (*arguments, *named.values()) if torch.is_tensor(value))
-            if not (last and torch.equal(last[0], pixels)):
-                last[:] = pixels, run(*arguments, **named)
-            return type(last[1])(**last[1]) if isinstance(last[1], dict) else last[1]  # beams change it in place
-
-        tower.forward = forward
-        try:
-            yield
-        finally:
-            del tower.forward
-
-    @torch.no_grad()
-    def generate(
-        self, inputs: dict[str, Any], photos: int, constraints: Sequence[Constraints], generation: dict[str, Any]
-    ) -> list[list[Written]]:
-        """Return the new texts for the inputs of so many photos."""
-        limit = generation["max_new_tokens"]
-        rules = AfterPrompt(Constrained(constraints, self.spellings, limit, self.lead) if any(constraints) else None)
-        processors = transformers.LogitsProcessorList([*generation.get("logits_processor", []), rules])
-        rows = self.model.generate(**inputs, **generation | {"logits_processor": processors})[:, rules.start :].tolist()
-        ends = {self.end_token, *self.tokenizer.all_special_ids}
-        texts = (" ".join(text.split()) for text in self.tokenizer.batch_decode(rows, skip_special_tokens=True))
-        written = [
-            Written(text, len(row) >= limit and row[-1] not in ends) for text, row in zip(texts, rows, strict=True)
-        ]
-        each = len(written) // photos
-        return [written[start : start + each] for start in range(0, len(written), each)]
-
-
-class TransformersCaptioner(Generating[PhotoSource]):
+class PixelCaptioner(TransformersWriter[PhotoSource]):
     """A transformers model that reads pixel values, in float32 and with an optional LoRA adapter."""
 
     architecture: str  # a class of transformers, which is imported only when it is used
@@ -149,17 +81,11 @@ class TransformersCaptioner(Generating[PhotoSource]):
         """Return the photo, which is its own encoding."""
         return encoding
 
-    def write(
-        self,
-        encodings: Sequence[PhotoSource],
-        constraints: Sequence[Constraints],
-        length: str | None,
-        **generation: Any,
-    ) -> list[list[Written]]:
-        """Generate, by default with See or Guess's five beams and 20 tokens."""
-        usual: dict[str, Any] = {"num_beams": 1 if generation.get("do_sample") else 5, "max_new_tokens": 20}
-        usual |= LENGTH_SETTINGS.get(length, {})
-        return self.generate({"pixel_values": self._pixels(encodings)}, len(encodings), constraints, usual | generation)
+    def generation_inputs(self, drafts: Sequence[Draft], options: Options) -> dict[str, Any]:
+        """Return the pixels, with See or Guess's five beams and 20 tokens."""
+        usual = {"num_beams": 1 if options.generation.get("do_sample") else 5, "max_new_tokens": 20}
+        pixels = {"pixel_values": self._pixels([draft.encoding for draft in drafts])}
+        return pixels | usual | LENGTH_SETTINGS.get(options.length, {})
 
     def save_pretrained(self, folder: Path) -> None:
         """Save the model, with any adapter merged, and its processor."""
@@ -175,7 +101,7 @@ class TransformersCaptioner(Generating[PhotoSource]):
             part.save_pretrained(folder)
 
 
-class Blip(TransformersCaptioner):
+class Blip(PixelCaptioner):
     """BLIP."""
 
     architecture, language_model = "BlipForConditionalGeneration", "text_decoder"
@@ -185,7 +111,7 @@ class Blip(TransformersCaptioner):
         return self.model(pixel_values=self._pixels(encodings), input_ids=self._shifted(ids)).logits
 
 
-class Blip2(TransformersCaptioner):
+class Blip2(PixelCaptioner):
     """BLIP-2, whose vision tower and language model stay frozen."""
 
     architecture, language_model = "Blip2ForConditionalGeneration", "language_model"
@@ -208,7 +134,7 @@ class Blip2(TransformersCaptioner):
         return self.model(pixel_values=self._pixels(encodings), **text).logits[:, -ids.shape[1] :]
 
 
-class Git(TransformersCaptioner):
+class Git(PixelCaptioner):
     """GIT."""
 
     architecture, language_model = "GitForCausalLM", "git.encoder"
@@ -222,7 +148,7 @@ class Git(TransformersCaptioner):
         return self.model(pixel_values=self._pixels(encodings), **text).logits[:, -ids.shape[1] :]
 
 
-class EncoderDecoder(TransformersCaptioner):
+class EncoderDecoder(PixelCaptioner):
     """Any VisionEncoderDecoder model."""
 
     architecture, language_model = "VisionEncoderDecoderModel", "decoder"

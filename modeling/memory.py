@@ -1,0 +1,278 @@
+"""All that a model can recall for a photo, and the sorting of its entities: equations 4 to 6 and appendix F."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch.nn.functional import normalize
+
+from .configuration_nes import NesConfig
+from .datastore import Datastore, Entry
+from .encoders import Calibration, Encoder, Moments
+from .errors import NesError
+from .features import PhotoFeatures, queries_of, vectors_of
+from .language import ENGLISH, Language
+from .lessons import Lessons, Match, Neighbours, TaughtNames
+from .objects import OBJECT_NAMES
+from .terms import Rarity, Scores, TermList, Vocabulary, count_ngrams, words_of
+
+KINDS_FILE = "image_kinds.safetensors"
+
+
+@dataclass
+class Recollection:
+    """What was recalled for one photo, or in training for one caption, before anything is written."""
+
+    photo: PhotoFeatures
+    rows: list[int] = field(default_factory=list)  # in the datastore, nearest first
+    cosines: list[float] = field(default_factory=list)
+    retrieved: list[Entry] = field(default_factory=list)
+    kept: Scores = field(default_factory=dict)
+    rejected: Scores = field(default_factory=dict)
+    names: list[Match] = field(default_factory=list)  # the likeliest taught ones
+    sentences: Neighbours | None = None  # the nearest taught ones, if the photo is of their domain
+    mapper_input: torch.Tensor | None = None  # in place of the photo's vector, once the modality gap is closed
+    fused_features: torch.Tensor | None = None  # (captions, width), where those are not the datastore's rows
+
+
+def count_votes(retrieved: Sequence[Entry]) -> Counter[str]:
+    """Return how many of the captions name each entity."""
+    return Counter(entity for entry in retrieved for entity in entry.entities)
+
+
+def word_shares(entries: Sequence[Entry]) -> dict[str, float]:
+    """Return the share of the captions that have each word or term."""
+    counts = Counter(word for entry in entries for word in {*words_of(entry.caption), *entry.entities})
+    return {word: count / len(entries) for word, count in counts.items()}
+
+
+def key_entities(cosines: torch.Tensor, most: int, probability: float, temperature: float) -> list[int]:
+    """Return appendix F's rows of the `most` highest cosines (terms,) whose softmax passes `probability`."""
+    top = (cosines / temperature).softmax(-1).topk(min(most, len(cosines)))
+    return top.indices[top.values > probability].tolist()
+
+
+def sort_by_similarity(key: Sequence[str], candidates: Scores, threshold: float) -> tuple[list[str], list[str]]:
+    """Return the kept and the rejected by equations 4 to 6, from key entities and candidates' cosines."""
+    others = sorted((name for name in candidates if name not in key), key=lambda name: -candidates[name])
+    kept = [*key, *(name for name in others if candidates[name] > threshold)]
+    return kept, [name for name in others if name not in kept]
+
+
+def sort_for_training(key: Sequence[str], retrieved: Sequence[Entry]) -> tuple[list[str], list[str]]:
+    """Return the caption's own entities as kept, and every other retrieved one as rejected."""
+    return list(key), [name for name in count_votes(retrieved) if name not in key]
+
+
+def merge_synonyms(names: Sequence[str], vectors: torch.Tensor, threshold: float) -> list[str]:
+    """Drop each name that nearly repeats an earlier one: the decoder would try to say both."""
+    alike = (vectors @ vectors.T > threshold).tolist()
+    distinct: list[int] = []
+    for row in range(len(names)):
+        if not any(alike[row][earlier] for earlier in distinct):
+            distinct.append(row)
+    return [names[row] for row in distinct]
+
+
+def project_onto_captions(cosines: torch.Tensor, captions: torch.Tensor, temperature: float) -> torch.Tensor:
+    """Return the mean of captions (n, width) weighted by the softmax of their cosines (..., n), at unit length."""
+    return normalize((cosines / temperature).softmax(-1) @ captions, dim=-1)
+
+
+def match_moments(photos: torch.Tensor, moments: Moments) -> torch.Tensor:
+    """Return photo vectors (..., width) with the captions' mean and deviation in each dimension, at unit length."""
+    standard = (photos - moments.photo_mean) / moments.photo_deviation.clamp(min=1e-6)
+    return normalize(standard * moments.text_deviation + moments.text_mean, dim=-1)
+
+
+@dataclass(eq=False)
+class ImageKinds:
+    """Prompts for images that are no photos, each with the caption that it stands for, and for photos, with none."""
+
+    captions: list[str]
+    vectors: torch.Tensor  # (prompts, width)
+    margin: float = 0.0  # by which a kind has to lead the photo's prompts
+
+    def lead(self, features: torch.Tensor) -> tuple[str, float]:
+        """Return the caption of an image's likeliest kind, and how far its cosine lies past the margin."""
+        cosines = list(zip((self.vectors @ features).tolist(), self.captions, strict=True))
+        best, caption = max(pair for pair in cosines if pair[1])
+        return caption, best - max(cosine for cosine, caption in cosines if not caption) - self.margin
+
+    def save(self, folder: Path) -> None:
+        """Write the file into a checkpoint's folder."""
+        facts = json.dumps({"captions": self.captions, "margin": self.margin})
+        save_file({"vectors": self.vectors.half()}, folder / KINDS_FILE, {"kinds": facts})
+
+    @classmethod
+    def load(cls, folder: Path) -> "ImageKinds":
+        """Read the file from a checkpoint's folder."""
+        with safe_open(folder / KINDS_FILE, "pt") as file:
+            return cls(vectors=file.get_tensor("vectors").float(), **json.loads(file.metadata()["kinds"]))
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """The datastore, the vocabulary and the lessons. To change one, make a new memory with `dataclasses.replace`."""
+
+    settings: NesConfig
+    encoder: Encoder
+    vocabulary: Vocabulary
+    datastore: Datastore | None = None
+    lessons: Lessons | None = None
+    image_kinds: ImageKinds | None = None
+    language: Language = ENGLISH
+
+    @property
+    def captions(self) -> Datastore:
+        """The datastore, which only a model that is being assembled lacks."""
+        if self.datastore is None:
+            raise NesError("The model has no datastore yet. Call use_datastore.")
+        return self.datastore
+
+    @property
+    def calibration(self) -> Calibration:
+        """The encoder's calibration, under any thresholds that the settings give."""
+        given = {name: getattr(self.settings, name) for name in ("entity_threshold", "synonym_threshold")}
+        return replace(self.encoder.calibration, **{name: value for name, value in given.items() if value is not None})
+
+    @property
+    def temperature(self) -> float:
+        """What a cosine is divided by to give a logit."""
+        return self.encoder.calibration.temperature
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether candidates are chosen or get a confidence, which takes more captions and the photo's regions."""
+        return self.settings.caption_from == "candidates" or bool(self.settings.confidence or self.lessons)
+
+    @property
+    def taught_names(self) -> TaughtNames | None:
+        """The names of its lessons, if they have any."""
+        return self.lessons.names if self.lessons else None
+
+    @cached_property
+    def nouns(self) -> TermList:
+        """Every noun that the model can recognise in a caption."""
+        return self.vocabulary.terms | self.captions.terms | OBJECT_NAMES
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """Some thousand of the datastore's captions."""
+        return [entry.caption for entry in self.captions.entries(self.settings.rarity_sample)]
+
+    @cached_property
+    def rarity(self) -> Rarity:
+        """How rare each n-gram is in the datastore."""
+        return Rarity(count_ngrams(words_of(caption)) for caption in self.sample)
+
+    @cached_property
+    def usual_shares(self) -> dict[str, float]:
+        """The share of the datastore's captions that have each word or term."""
+        return word_shares(list(self.captions.entries(self.settings.word_sample)))
+
+    @cached_property
+    def common_words(self) -> set[str]:
+        """The words that are so common that they would be known nouns if they were nouns."""
+        return {word for word, share in self.usual_shares.items() if share > self.settings.common_word_share}
+
+    def nearness(self, cosines: Sequence[float]) -> float:
+        """Return the mean of the few highest cosines, by which taught sentences and the datastore are compared."""
+        highest = sorted(cosines)[-self.settings.compared_sentences :]
+        return sum(highest) / max(1, len(highest))
+
+    def retrieve(
+        self, photos: Sequence[PhotoFeatures], exclude: Sequence[Collection[int]] | None = None
+    ) -> list[Recollection]:
+        """Return each photo's nearest captions, without those whose marks are in `exclude`, and its taught ones."""
+        if not photos:
+            return []
+        settings, store, recalled = self.settings, self.captions, []
+        wide = settings.consensus_captions if self.is_judged or settings.guidance_weight else 1
+        projected = settings.projected_captions if settings.modality_gap == "projection" else 0
+        count = max(settings.retrieved_captions, settings.fused_captions, wide, projected)
+        cosines, rows = store.search_for_photos(queries_of(photos), count, settings.hubness_depth, exclude)
+        for photo, near, found in zip(photos, cosines.tolist(), rows.tolist(), strict=True):
+            found = [row for row in found if row >= 0]
+            recalled.append(Recollection(photo, found, near[: len(found)], [store[row] for row in found]))
+        if self.lessons:
+            self._add_lessons(recalled, self.lessons)
+        return recalled
+
+    def _add_lessons(self, recalled: Sequence[Recollection], lessons: Lessons) -> None:
+        settings, vectors = self.settings, vectors_of([one.photo for one in recalled])
+        if lessons.names:
+            found = lessons.names.recognise(vectors, settings, self.temperature, lessons.domain_only)
+            for one, matches in zip(recalled, found, strict=True):
+                one.names = matches
+        if lessons.sentences:
+            for one in recalled:
+                near = lessons.sentences.retrieve(one.photo.vector, settings, self.temperature)
+                least = self.nearness(one.cosines) + settings.domain_lead * self.temperature
+                one.sentences = near if lessons.domain_only or self.nearness(near.cosines) >= least else None
+
+    def _sorted(self, recalled: Recollection) -> Recollection:
+        settings, vocabulary, calibration = self.settings, self.vocabulary, self.calibration
+        vector, source = recalled.photo.vector, settings.entity_source
+        votes = count_votes(recalled.retrieved[: settings.retrieved_captions])
+        kept: list[str] = []
+        rejected: list[str] = []
+        if source == "votes":
+            kept = [name for name, count in votes.most_common() if count >= settings.entity_votes]
+            rejected = [name for name in votes if name not in kept]
+        elif source == "all":
+            kept = [name for name, _ in votes.most_common()]
+        elif source != "none":
+            cosines = vocabulary.vectors @ vector
+            rows = key_entities(cosines, settings.key_entities, settings.key_probability, calibration.temperature)
+            candidates = vocabulary.scores(list(votes), vector) if source == "similarity" else {}
+            key = [vocabulary.names[row] for row in rows]
+            kept, rejected = sort_by_similarity(key, candidates, calibration.entity_threshold)
+            kept = merge_synonyms(kept, vocabulary[kept], calibration.synonym_threshold)
+        return self.with_entities(recalled, kept[: settings.max_entities], rejected)
+
+    def with_entities(self, recalled: Recollection, kept: Sequence[str], rejected: Sequence[str]) -> Recollection:
+        """Return a recollection with these entities, each with its cosine."""
+        scores, vector = self.vocabulary.scores, recalled.photo.vector
+        return replace(recalled, kept=scores(kept, vector), rejected=scores(rejected, vector))
+
+    def sort_entities(self, recalled: Sequence[Recollection]) -> list[Recollection]:
+        """Return the recollections with their entities sorted into kept and rejected."""
+        return list(map(self._sorted, recalled))
+
+    def _across_gap(self, recalled: Recollection) -> torch.Tensor | None:
+        settings, vector = self.settings, recalled.photo.vector
+        if settings.modality_gap == "projection" and (rows := recalled.rows[: settings.projected_captions]):
+            captions = self.captions.features_of(torch.tensor(rows))
+            scores = captions @ vector - self.captions.hubness_of(torch.tensor(rows))
+            return project_onto_captions(scores, captions, settings.projection_softness * self.temperature)
+        if settings.modality_gap != "moments":
+            return None
+        if self.encoder.moments is None:
+            raise NesError("modality_gap: moments needs an encoder from `nes-hf fit-encoder --photos`.")
+        return match_moments(vector, self.encoder.moments)
+
+    def project_onto_datastore(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Return DeCap's projection of photos' vectors onto all the datastore's captions."""
+        captions = torch.cat(list(self.captions.all_features()))
+        blocks = vectors.split(256)
+        return torch.cat([project_onto_captions(block @ captions.T, captions, self.temperature) for block in blocks])
+
+    def close_gap(self, recalled: Sequence[Recollection]) -> list[Recollection]:
+        """Return the recollections with each photo's vector moved to where captions lie, as the settings say."""
+        if not self.settings.project_onto_datastore:
+            return [replace(one, mapper_input=self._across_gap(one)) for one in recalled]
+        moved = self.project_onto_datastore(vectors_of([one.photo for one in recalled]))
+        return [replace(one, photo=replace(one.photo, vector=to)) for one, to in zip(recalled, moved, strict=True)]
+
+    def recall(
+        self, photos: Sequence[PhotoFeatures], exclude: Sequence[Collection[int]] | None = None
+    ) -> list[Recollection]:
+        """Retrieve for each photo, sort its entities and close the modality gap."""
+        return self.close_gap(self.sort_entities(self.retrieve(photos, exclude)))

@@ -1,1 +1,0 @@
-"""Judging captions by the evidence in their photos, whoever wrote them."""
