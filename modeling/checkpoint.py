@@ -1,6 +1,5 @@
 """A model with its frozen parts: reaching them, and loading and saving the whole."""
 
-import logging
 import os
 import tempfile
 from dataclasses import replace
@@ -23,8 +22,6 @@ from .parts import HUB_OPTIONS, EmbedCorpus, Parts, embed_corpus, fetch_checkpoi
 from .processing_nes import NesProcessor
 from .storage import read_json, saving_into, write_json
 from .writer import NesWriter
-
-logger = logging.getLogger(__name__)
 
 _PUSH_OPTIONS = ("push_to_hub", "repo_id", "token", "private", "revision", "create_pr", "commit_message")
 

@@ -23,6 +23,16 @@ from transformers.pytorch_utils import Conv1D
 from .configuration_nes import NesConfig, WritingSettings
 from .errors import NesError
 
+_UNDERSTOOD = {
+    *("num_beams", "num_return_sequences", "max_new_tokens", "length_penalty", "use_cache", "transformers_version"),
+    *("bos_token_id", "eos_token_id", "pad_token_id", "_from_model_config"),
+}
+_NEVER = -1e9
+# transformers renamed this argument within version 5, and earlier releases swallow the new name without a word.
+CACHE = "cache" if "cache" in inspect.signature(GPT2LMHeadModel.forward).parameters else "past_key_values"
+
+CACHED_LOGITS = 1 << 19  # so many at a time stay in a CPU's cache through the softmax and its gradient
+
 
 def token_rarity(captions: Sequence[Sequence[int]], vocabulary_size: int) -> torch.Tensor:
     """Return each token's inverse document frequency among tokenized captions, in nats."""
@@ -64,15 +74,6 @@ class Guide(LogitsProcessor):
         shape = (len(self.texts), len(scores) // len(self.texts))
         prompts = torch.arange(len(self.texts), device=scores.device)
         return self.steer(scores.unflatten(0, shape), input_ids.unflatten(0, shape), prompts).flatten(0, 1)
-
-
-_UNDERSTOOD = {
-    *("num_beams", "num_return_sequences", "max_new_tokens", "length_penalty", "use_cache", "transformers_version"),
-    *("bos_token_id", "eos_token_id", "pad_token_id", "_from_model_config"),
-}
-_NEVER = -1e9
-# transformers renamed this argument within version 5, and earlier releases swallow the new name without a word.
-CACHE = "cache" if "cache" in inspect.signature(GPT2LMHeadModel.forward).parameters else "past_key_values"
 
 
 def is_plain_beam_search(settings: GenerationConfig) -> bool:
@@ -138,9 +139,6 @@ def beam_search(
 
     returned = best[:, : settings.num_return_sequences or 1].flatten(0, 1)
     return returned[:, : int((returned != end).sum(1).max()) + 1]
-
-
-CACHED_LOGITS = 1 << 19  # so many at a time stay in a CPU's cache through the softmax and its gradient
 
 
 class LowRank(Conv1D):

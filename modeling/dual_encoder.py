@@ -28,6 +28,19 @@ from .hub import Hub, auto_options, split_revision
 from .photos import View
 from .storage import copy_files, digest, folder_digests, read_json
 
+GRID = 7  # regions along each side; larger and overlapping ones told present from absent objects less well
+
+# Classes that load one tower from the whole checkpoint. Any other model type is loaded whole.
+_TOWER_CLASSES = {
+    "clip": {"photo": "CLIPVisionModelWithProjection", "text": "CLIPTextModelWithProjection"},
+    "siglip": {"photo": "SiglipVisionModel", "text": "SiglipTextModel"},
+    "siglip2": {"photo": "Siglip2VisionModel", "text": "Siglip2TextModel"},
+}
+_HUB_ID = re.compile(r"(?!ViT-\w+/\d)\w[\w.-]*/[\w.-]+(@.+)?")  # ViT-B/32 is open_clip's
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+CPU_TEXT_BATCH = 16  # as for photos, more at once outgrow the caches
+MERGED_TEXT_TOKENS = 4  # in each layer, most of them padding
+
 
 def merge_targets(keys: torch.Tensor, count: int) -> torch.Tensor:
     """Return each token's place, (photos, tokens), once `count` even ones join the odd ones with the nearest keys."""
@@ -106,9 +119,6 @@ def run_text_tower(tower: Any, input_ids: torch.Tensor, count: int = 0) -> torch
     return tower.head(tower.final_layer_norm(_feed_forward(last, tokens)[:, 0]))
 
 
-GRID = 7  # regions along each side; larger and overlapping ones told present from absent objects less well
-
-
 @cache
 def region_masks(side: int) -> torch.Tensor:
     """Return which of a square's patches the whole and each region hold, (1 + regions, side * side)."""
@@ -132,17 +142,6 @@ def pool_regions(head: Any, patches: torch.Tensor) -> torch.Tensor:
     pooled = attention.out_proj((logits.softmax(-1) @ values).transpose(1, 2).flatten(2))
     return pooled + head.mlp(head.layernorm(pooled))
 
-
-# Classes that load one tower from the whole checkpoint. Any other model type is loaded whole.
-_TOWER_CLASSES = {
-    "clip": {"photo": "CLIPVisionModelWithProjection", "text": "CLIPTextModelWithProjection"},
-    "siglip": {"photo": "SiglipVisionModel", "text": "SiglipTextModel"},
-    "siglip2": {"photo": "Siglip2VisionModel", "text": "Siglip2TextModel"},
-}
-_HUB_ID = re.compile(r"(?!ViT-\w+/\d)\w[\w.-]*/[\w.-]+(@.+)?")  # ViT-B/32 is open_clip's
-_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
-CPU_TEXT_BATCH = 16  # as for photos, more at once outgrow the caches
-MERGED_TEXT_TOKENS = 4  # in each layer, most of them padding
 
 # SigLIP's config gets CLIP's token ids by default, and transformers warns of them. Its text tower reads neither.
 logging.getLogger("transformers.configuration_utils").addFilter(

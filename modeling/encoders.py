@@ -23,8 +23,16 @@ from .terms import check_length
 
 logger = logging.getLogger(__name__)
 
-BATCH = 128
-LONGEST = 128  # tokens
+SENTENCE_BATCH = 128
+LONGEST_SENTENCE = 128  # tokens
+
+TRUE_PAIR_SCORE = 0.8  # the mean CLIPScore in Table 11 of the NES paper
+CLIP_MATCH_LOGIT = 32  # the logit of a true pair under OpenAI's CLIP
+# Logits by which the entity threshold lies below a true pair: the paper's for CLIP, and what did best for SigLIP.
+SOFTMAX_MARGIN, SIGMOID_MARGIN = 12, 6
+SHORT_LIST = 1000  # texts, up to which the true tower is quick enough
+TEXT_BATCH = 128
+CPU_PHOTO_BATCH = 4  # more photos at once are slower, since their activations outgrow the caches
 
 
 @dataclass
@@ -50,12 +58,12 @@ class SentenceEncoder:
     def features(self, texts: Sequence[str], device: torch.device) -> torch.Tensor:
         """Return each text's mean token at the first, middle and last layer, side by side."""
         model, tokenizer = self._parts
-        longest = min(LONGEST, getattr(model.config, "max_position_embeddings", LONGEST))
+        longest = min(LONGEST_SENTENCE, getattr(model.config, "max_position_embeddings", LONGEST_SENTENCE))
         tokens = tokenizer(list(map(check_length, texts)), truncation=True, max_length=longest)["input_ids"]
         order = torch.tensor([len(row) for row in tokens]).argsort(stable=True)
         blocks = []
         with torch.autocast(device.type, enabled=False), onednn_matmul(device, torch.float32):
-            for rows in order.split(BATCH):
+            for rows in order.split(SENTENCE_BATCH):
                 inputs = tokenizer.pad({"input_ids": [tokens[row] for row in rows]}, return_tensors="pt").to(device)
                 layers = model.to(device)(**inputs, output_hidden_states=True).hidden_states
                 weights = normalize(inputs["attention_mask"].float(), p=1)[:, None]
@@ -83,15 +91,6 @@ class QuickTextTower:
         features, weights = self.sentences.features(texts, device), self.weights.float()
         with torch.autocast("cpu", enabled=False):
             return normalize(features @ weights[:-1] + weights[-1], dim=-1)
-
-
-TRUE_PAIR_SCORE = 0.8  # the mean CLIPScore in Table 11 of the NES paper
-CLIP_MATCH_LOGIT = 32  # the logit of a true pair under OpenAI's CLIP
-# Logits by which the entity threshold lies below a true pair: the paper's for CLIP, and what did best for SigLIP.
-SOFTMAX_MARGIN, SIGMOID_MARGIN = 12, 6
-SHORT_LIST = 1000  # texts, up to which the true tower is quick enough
-TEXT_BATCH = 128
-CPU_PHOTO_BATCH = 4  # more photos at once are slower, since their activations outgrow the caches
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,13 @@ from .errors import NesError, loading
 
 FLOORS = {"torch": "2.9.1", "transformers": "5.12.0"}
 
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+PRECISIONS["int8"] = torch.float32  # for all but the products in a photo tower
+
+FEWEST_ROWS = 4  # for a single row, MKL is the quicker
+
+LEAST_GELU = -0.17
+
 
 def check_libraries() -> None:
     """Raise an ImportError that names each library that is too old."""
@@ -27,10 +34,6 @@ def check_libraries() -> None:
 
 
 check_libraries()
-
-
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-PRECISIONS["int8"] = torch.float32  # for all but the products in a photo tower
 
 
 def cpu_features() -> Mapping[str, object]:
@@ -92,9 +95,6 @@ def mixed_precision_flags(device: torch.device, precision: str) -> dict[str, boo
     return {"bf16": dtype == torch.bfloat16, "fp16": dtype == torch.float16}
 
 
-FEWEST_ROWS = 4  # for a single row, MKL is the quicker
-
-
 class OneDnnMatmul(TorchFunctionMode):
     """Reroutes the calls that `nn.Linear` and GPT-2's `Conv1D` make. The operator has no gradient and no autocast."""
 
@@ -117,9 +117,6 @@ def onednn_matmul(device: torch.device, dtype: torch.dtype) -> AbstractContextMa
     cpu = cpu_features()
     gains = str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_f") and torch.backends.mkldnn.is_available()
     return OneDnnMatmul() if gains and (device.type, dtype) == ("cpu", torch.float32) else nullcontext()
-
-
-LEAST_GELU = -0.17
 
 
 def _rounded(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

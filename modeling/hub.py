@@ -9,11 +9,15 @@ from typing import Any
 from huggingface_hub import CommitInfo, HfApi, ModelInfo
 
 from .errors import NesError, without_login
-from .storage import ATTRIBUTES, LEDGER
+from .storage import ATTRIBUTES, WRITTEN_LIST
 
 logger = logging.getLogger(__name__)
 
 Hub = dict[str, Any]  # token, cache_dir and local_files_only, as the user gave them
+
+SECRET_SETTINGS = ("hub_token", "push_to_hub_token", "token")
+_SECRET_ROW = re.compile(rf"^\| (?:{'|'.join(SECRET_SETTINGS)}) \|.*\n?", re.MULTILINE)
+_SOURCE_ROW = re.compile(r"^(\| (?:eval_)?captions \| `?)(.*?)(?=`? \|$)", re.MULTILINE)
 
 
 def split_revision(name: str, hub: Hub) -> tuple[str, Hub]:
@@ -27,11 +31,6 @@ def split_revision(name: str, hub: Hub) -> tuple[str, Hub]:
 def auto_options(hub: Hub) -> Hub:
     """Return Hub options for an Auto model, whose search for an adapter has to be given them again."""
     return {**hub, "adapter_kwargs": dict(hub)}
-
-
-SECRET_SETTINGS = ("hub_token", "push_to_hub_token", "token")
-_SECRET_ROW = re.compile(rf"^\| (?:{'|'.join(SECRET_SETTINGS)}) \|.*\n?", re.MULTILINE)
-_SOURCE_ROW = re.compile(r"^(\| (?:eval_)?captions \| `?)(.*?)(?=`? \|$)", re.MULTILINE)
 
 
 def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,5 +94,5 @@ def upload_repository(
     ignored = [ignored] if isinstance(ignored, str) else ignored
     # The repository's own attributes say which of its files are in LFS.
     has_attributes = any(file.rfilename == ATTRIBUTES for file in repository.siblings or ())
-    ignored = [*ignored, LEDGER, *([ATTRIBUTES] if has_attributes else [])]
+    ignored = [*ignored, WRITTEN_LIST, *([ATTRIBUTES] if has_attributes else [])]
     return api.upload_folder(repo_id=repository.id, folder_path=folder, ignore_patterns=ignored, **commit)

@@ -15,6 +15,8 @@ from .language import ENGLISH
 from .storage import FORMAT_VERSION, check_version, read_json, write_json
 from .terms import Rarity, TermList, Vocabulary, count_ngrams, words_of
 
+FOLDER, RECORD, TENSORS = "taught", "lessons.json", "lessons.safetensors"
+
 
 class Name(NamedTuple):
     """A name as it was typed, what it is a kind of, and any description that the encoder reads in its place."""
@@ -157,9 +159,6 @@ class TaughtSentences:
                 if share >= max(settings.least_support, usual + settings.least_lift):
                     supported[text] = share
         return supported
-
-
-FOLDER, RECORD, TENSORS = "taught", "lessons.json", "lessons.safetensors"
 
 
 @dataclass

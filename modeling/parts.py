@@ -48,6 +48,23 @@ logger = logging.getLogger(__name__)
 FITTED_SETTINGS = "fitted.json"
 FITTED_TENSORS = "fitted.safetensors"
 
+# A name with no stored kind is of the first that recognises it.
+ENCODERS: dict[str | None, type[Encoder]] = {kind.kind: kind for kind in (AlignedEncoder, DualEncoder, ClipEncoder)}
+
+EmbedTexts = Callable[[Sequence[str]], torch.Tensor]
+
+ALIGNED_STARTER = "starter-aligned"
+ALIGNED_STARTER_FINGERPRINT = "aaacb247a294f84453af852720bb1b43"
+
+EmbedCorpus = Callable[[Encoder, Sequence[str]], torch.Tensor]
+
+HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
+REMOTE_CODE = {
+    "auto_map": {"AutoConfig": "configuration_nes.NesConfig"}
+    | dict.fromkeys(("AutoModel", "AutoModelForImageTextToText"), "modeling_nes.NesModel"),
+    "custom_pipelines": {"image-to-text": {"impl": "pipeline_nes.NesPipeline", "pt": ["AutoModel"]}},
+}
+
 
 def is_fitted_folder(folder: Path) -> bool:
     """Return whether `save_fitted` wrote this folder."""
@@ -95,10 +112,6 @@ def load_fitted(folder: Path, hub: Hub, load_base: Callable[[str, Hub, Path, str
     return encoder
 
 
-# A name with no stored kind is of the first that recognises it.
-ENCODERS: dict[str | None, type[Encoder]] = {kind.kind: kind for kind in (AlignedEncoder, DualEncoder, ClipEncoder)}
-
-
 def load_encoder(name: str, hub: Hub | None = None, checkpoint: Path = Path(), kind: str | None = None) -> Encoder:
     """Return an encoder without loading its towers. A folder's name is relative to `checkpoint`."""
     if is_fitted_folder(checkpoint / name):
@@ -117,9 +130,6 @@ def save_encoder(encoder: Encoder, checkpoint: Path, folder: str) -> str:
         return encoder.save(checkpoint, folder)
     save_fitted(encoder, checkpoint / folder)
     return folder
-
-
-EmbedTexts = Callable[[Sequence[str]], torch.Tensor]
 
 
 def save_vocabulary(vocabulary: Vocabulary, folder: Path) -> None:
@@ -161,12 +171,6 @@ def load_vocabulary(folder: Path, templates: Sequence[str], embed_texts: EmbedTe
     return Vocabulary(TermList({name: forms[name] for name in names}), templates, embed_texts, vectors)
 
 
-ALIGNED_STARTER = "starter-aligned"
-ALIGNED_STARTER_FINGERPRINT = "aaacb247a294f84453af852720bb1b43"
-
-EmbedCorpus = Callable[[Encoder, Sequence[str]], torch.Tensor]
-
-
 def is_of_aligned_starter(encoders: dict[str, dict[str, str]]) -> bool:
     """Return whether a record of encoders names the aligned starter's."""
     return encoders["feature"]["fingerprint"] == ALIGNED_STARTER_FINGERPRINT
@@ -194,14 +198,6 @@ def embed_again(
     captions = [entry.caption for entry in store.entries()]
     features = None if retrieval_encoder is encoder else embed(encoder, captions)
     return Datastore(store.lines, build_index(embed(retrieval_encoder, captions)), features, store.terms, record)
-
-
-HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
-REMOTE_CODE = {
-    "auto_map": {"AutoConfig": "configuration_nes.NesConfig"}
-    | dict.fromkeys(("AutoModel", "AutoModelForImageTextToText"), "modeling_nes.NesModel"),
-    "custom_pipelines": {"image-to-text": {"impl": "pipeline_nes.NesPipeline", "pt": ["AutoModel"]}},
-}
 
 
 def load_encoders(folder: Path, config: NesConfig, hub: Hub) -> tuple[Encoder, Encoder]:

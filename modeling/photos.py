@@ -20,6 +20,23 @@ from .errors import NesError, loading, require
 _PROFILE_MODES = {"RGB": "RGB", "CMYK": "CMYK", "GRAY": "L"}
 _NEARLY_WHITE = 235
 
+MAX_PIXELS = 500_000_000  # the largest multi-shot cameras write 400 million
+HEIC_ENDINGS = (".heic", ".heif", ".hif")
+RAW_ENDINGS = (
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl", ".pef"),
+    *(".srw", ".x3f", ".3fr", ".iiq", ".raw"),
+)
+EXTRA_READERS = dict.fromkeys(RAW_ENDINGS, "rawpy") | {".jxl": "imagecodecs"}  # of the extra `raw`
+PHOTO_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF")
+_LARGEST_PROFILE = 64 << 20  # bytes; Pillow refuses a PNG whose colour profile is over 1 MB
+_END_OF_JPEG = b"\xff\xd9"
+_TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation
+_RAW_TURNS = {3: _TURNS[3], 5: _TURNS[8], 6: _TURNS[6]}  # by LibRaw's flip
+_pillow_limit = threading.RLock()
+
+PhotoSource = str | os.PathLike | bytes | Image.Image
+
 
 def _to_8_bits(image: Image.Image, white_is_zero: bool) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
@@ -72,24 +89,6 @@ def to_srgb(image: Image.Image) -> Image.Image:
         photo.putalpha(alpha)
         photo = Image.alpha_composite(backdrop, photo).convert("RGB")
     return photo
-
-
-MAX_PIXELS = 500_000_000  # the largest multi-shot cameras write 400 million
-HEIC_ENDINGS = (".heic", ".heif", ".hif")
-RAW_ENDINGS = (
-    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".rw2", ".rwl", ".pef"),
-    *(".srw", ".x3f", ".3fr", ".iiq", ".raw"),
-)
-EXTRA_READERS = dict.fromkeys(RAW_ENDINGS, "rawpy") | {".jxl": "imagecodecs"}  # of the extra `raw`
-PHOTO_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp", ".avif")
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF")
-_LARGEST_PROFILE = 64 << 20  # bytes; Pillow refuses a PNG whose colour profile is over 1 MB
-_END_OF_JPEG = b"\xff\xd9"
-_TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation
-_RAW_TURNS = {3: _TURNS[3], 5: _TURNS[8], 6: _TURNS[6]}  # by LibRaw's flip
-_pillow_limit = threading.RLock()
-
-PhotoSource = str | os.PathLike | bytes | Image.Image
 
 
 @cache

@@ -26,6 +26,21 @@ MANIFEST = "manifest.json"
 LONGEST_NAME = 255  # bytes
 LFS_POINTER = b"version https://git-lfs"
 
+WORK = ".nes-hf-save"  # inside the folder, which may be the only place that the user can write to
+DRAFT, OLD, CURRENT, READY, GONE = "new", "old", "current", "ready", "gone.json"
+FIRST = "config.json"  # transformers reads it before any code of ours can finish a save
+
+WRITTEN_LIST = ".written.json"  # the CRC-32 of each file that nes-hf wrote in the folder
+ATTRIBUTES = ".gitattributes"
+USERS_MAY_EDIT = ("README.md", ATTRIBUTES)
+NO_CONVERSION = "# Checksums guard these files, so git must not change their line endings.\n* -text\n"
+# A checkpoint without that list holds these modules, which its manifest does not list.
+_UNLISTED_MODULES = (
+    "aligned_encoder beams checkpoint clip_encoder confidence configuration_nes constraints datastore decoder "
+    "describing detection devices encoders entities errors int8 modeling_nes ngrams objects parts photos pipeline_nes "
+    "prefix processing_nes products selection storage suppression terms"
+)
+
 
 def digest(*parts: Any) -> str:
     """Return a short name for some content: bytes, or anything that JSON can hold."""
@@ -184,11 +199,6 @@ def verify_files(folder: Path, manifest: dict[str, Any]) -> None:
             raise NesError(f"{folder / name} {_damage(folder / name, expected)}")
 
 
-WORK = ".nes-hf-save"  # inside the folder, which may be the only place that the user can write to
-DRAFT, OLD, CURRENT, READY, GONE = "new", "old", "current", "ready", "gone.json"
-FIRST = "config.json"  # transformers reads it before any code of ours can finish a save
-
-
 @contextmanager
 def locked(folder: Path, purpose: str = "save", wait: bool = True) -> Iterator[None]:
     """Keep other processes from doing the same in a folder. A killed process lets go by itself."""
@@ -292,20 +302,8 @@ def mend_if_torn(folder: Path) -> None:
             settle(folder)
 
 
-LEDGER = ".written.json"  # the CRC-32 of each file that nes-hf wrote in the folder
-ATTRIBUTES = ".gitattributes"
-USERS_MAY_EDIT = ("README.md", ATTRIBUTES)
-NO_CONVERSION = "# Checksums guard these files, so git must not change their line endings.\n* -text\n"
-# A checkpoint without a ledger holds these modules, which its manifest does not list.
-_UNLISTED_MODULES = (
-    "aligned_encoder beams checkpoint clip_encoder confidence configuration_nes constraints datastore decoder "
-    "describing detection devices encoders entities errors int8 modeling_nes ngrams objects parts photos pipeline_nes "
-    "prefix processing_nes products selection storage suppression terms"
-)
-
-
 def _listed_files(folder: Path) -> list[str]:
-    """What a folder without a ledger says of itself."""
+    """What a folder without that list says of itself."""
     with suppress(NesError, LookupError, TypeError):
         manifest = read_json(folder / MANIFEST)
         code = [f"{name}.py" for name in _UNLISTED_MODULES.split()] if manifest["kind"] == "checkpoint" else []
@@ -323,14 +321,18 @@ def _listed_files(folder: Path) -> list[str]:
 def written_files(folder: Path) -> dict[str, int | None]:
     """Return the files that nes-hf wrote in the folder, each with its checksum where that was noted."""
     clear_up(folder)  # or a killed save's links would pass for the user's files
-    written = dict.fromkeys(_listed_files(folder)) if not (folder / LEDGER).is_file() else read_json(folder / LEDGER)
+    written = (
+        dict.fromkeys(_listed_files(folder))
+        if not (folder / WRITTEN_LIST).is_file()
+        else read_json(folder / WRITTEN_LIST)
+    )
     inside = folder.resolve()
     return {name: crc for name, crc in written.items() if (folder / name).parent.resolve().is_relative_to(inside)}
 
 
 def adopt_files(folder: Path, patterns: Iterable[str]) -> None:
-    """Start the ledger of a folder whose files of these names are known to be an earlier output."""
-    write_json(folder / LEDGER, dict.fromkeys(path.name for pattern in patterns for path in folder.glob(pattern)))
+    """Start the list of a folder whose files of these names are known to be an earlier output."""
+    write_json(folder / WRITTEN_LIST, dict.fromkeys(path.name for pattern in patterns for path in folder.glob(pattern)))
 
 
 def is_user_edited(folder: Path, name: str) -> bool:
@@ -354,13 +356,13 @@ def _move_into(draft: Path, folder: Path) -> None:
     """Put a draft's files in the place of those written before, except where the user's own are to stay."""
     apply_umask(draft)
     kept = [name for name in USERS_MAY_EDIT if is_user_edited(folder, name)]
-    found = [name for name in files_in(draft) if name not in kept and Path(name).name != LEDGER]
+    found = [name for name in files_in(draft) if name not in kept and Path(name).name != WRITTEN_LIST]
     check_replaceable(folder, (name for name in found if Path(name).name != ATTRIBUTES))
     old = written_files(folder).keys() - kept
     new = {name: checksum(draft / name) for name in found if name in old or not (folder / name).exists()}
     for name in set(files_in(draft)) - new.keys():
         (draft / name).unlink()
-    write_json(draft / LEDGER, new)
+    write_json(draft / WRITTEN_LIST, new)
     switch(folder, gone=old - new.keys())
 
 

@@ -15,6 +15,13 @@ from .errors import NesError
 LONGEST_TEXT = 100_000  # characters; tokenizers run out of memory on a text of several megabytes
 _WORD = regex.compile(r"[^\W_]+")  # `re` would split Indic words at their vowel signs
 
+Scores = dict[str, float]
+
+ORDERS = (1, 2, 3, 4)
+LENGTH_DEVIATION = 6.0
+
+Gram = tuple[str, ...]
+
 
 class Mention(NamedTuple):
     """A term, and the characters of a text that name it."""
@@ -81,9 +88,6 @@ class TermList:
         return list(dict.fromkeys(mention.term for mention in self.mentions(text)))
 
 
-Scores = dict[str, float]
-
-
 class Vocabulary:
     """A term list with an embedding for each term. Names from outside it are embedded when first met."""
 
@@ -123,12 +127,6 @@ class Vocabulary:
     def scores(self, names: Sequence[str], features: torch.Tensor) -> Scores:
         """Return each name's cosine with a photo's features."""
         return dict(zip(names, (self[names] @ features).tolist(), strict=True))
-
-
-ORDERS = (1, 2, 3, 4)
-LENGTH_DEVIATION = 6.0
-
-Gram = tuple[str, ...]
 
 
 def count_ngrams(words: Sequence[str]) -> Counter[Gram]:
