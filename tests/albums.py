@@ -6,12 +6,34 @@ import json
 import random
 import shutil
 
+from PIL import Image
+
 import nes_hf
+from nes_hf.captioning.jobs import CaptionJob
 from nes_hf.data.outputs.parquet_table import read_parquet, read_types, write_parquet
 from nes_hf.data.xmp import Packet
 
 FORMATS = {"jsonl": "out.jsonl", "csv": "out.csv", "coco": "out.json", "metadata": "in/metadata.jsonl", "txt": None}
 FORMATS |= {"xmp": None, "parquet": "out.parquet", "parts": "out"}
+
+
+def padded_photo(padding):
+    Image.new("RGB", (4, 4)).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue() + bytes(padding)
+
+
+def caption_by_size(monkeypatch):
+    """Caption each photo with its size in bytes, by no model."""
+
+    def batches(job, photos, fail, batch_size):
+        for photo in photos:
+            content = photo.photo if isinstance(photo.photo, bytes) else photo.photo.read_bytes()
+            row = {"file_name": photo.file_name, "caption": f"Photo {len(content)}."}
+            row |= {"entities": [], "rejected_entities": []} | ({"confidence": 0.5} if job.min_confidence else {})
+            yield [job._finished(row | ({"tags": [f"tag {job.prefix}"]} if job.options.get("tags") else {}))]
+
+    monkeypatch.setattr(CaptionJob, "batches", batches)
+    monkeypatch.setattr(CaptionJob, "identity", lambda job: {"set of options": json.dumps(job.choices)})
 
 
 class Album:

@@ -12,13 +12,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from albums import FORMATS, Album
-from PIL import Image
+from albums import FORMATS, Album, caption_by_size, padded_photo
 
 import nes_hf
 from nes_hf.captioning import ledger
 from nes_hf.captioning.jobs import CaptionJob
-from nes_hf.data.outputs import base
+from nes_hf.data.outputs import Parquet, base
 
 
 class Killed(BaseException):
@@ -32,20 +31,11 @@ def album(tmp_path, checkpoint, photos, quick_load):
 
 @pytest.fixture
 def quick_album(tmp_path, monkeypatch):
-    """An album whose "photos" are captioned with their own content, by no model."""
-
-    def batches(job, photos, fail, batch_size):
-        for photo in photos:
-            tags = {"tags": [f"tag {job.prefix}"]} if job.options.get("tags") else {}
-            row = {"file_name": photo.file_name, "caption": f"Photo {len(photo.photo.read_bytes())}."}
-            yield [job._finished(row | {"entities": [], "rejected_entities": []} | tags)]
-
+    """An album whose "photos" are captioned with their own size, by no model."""
+    caption_by_size(monkeypatch)
     paths = [tmp_path / f"{number}.png" for number in range(12)]
     for number, path in enumerate(paths):
-        Image.new("RGB", (4, 4)).save(path)
-        path.write_bytes(path.read_bytes() + bytes(number))
-    monkeypatch.setattr(CaptionJob, "batches", batches)
-    monkeypatch.setattr(CaptionJob, "identity", lambda job: {"set of options": json.dumps(job.choices)})
+        path.write_bytes(padded_photo(number))
     return lambda format, **more: Album(tmp_path, format, "none", paths, **more)
 
 
@@ -169,6 +159,71 @@ def test_a_part_that_pandas_saved_keeps_its_edit_and_gets_its_deleted_row_back(q
     table.drop(index=1).to_parquet(part)
     assert album.caption(prefix="A", refresh=True).captioned == 3
     assert album.captions() == fresh(album, "A") | {"0.png": "Mine."}
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv"])
+def test_the_nulls_and_row_numbers_that_pandas_saves_are_no_edits(quick_album, format):
+    album = quick_album(format, count=3)
+    album.caption()
+    for prefix in "AB":  # the second save of a CSV names the first one's column "Unnamed: 0"
+        table = pd.read_csv(album.path) if format == "csv" else pd.read_json(album.path, lines=True)
+        table.loc[0, "note"] = 5
+        table.to_csv(album.path) if format == "csv" else table.to_json(album.path, lines=True, orient="records")
+        summary = album.caption(prefix=prefix, refresh=True)
+        assert (summary.captioned, summary.kept) == (2, 1)
+
+
+@pytest.mark.parametrize(("column", "options"), [("tags", {"tags": 1}), ("review", {"min_confidence": 0.1})])
+def test_a_users_column_with_one_of_our_names_keeps_its_type_or_is_named(quick_album, column, options):
+    album = quick_album("parquet", count=2)
+    album.caption()
+    pd.read_parquet(album.path).assign(**{column: ["holiday, 2019", None]}).to_parquet(album.path)
+    album.put("2.png", 2)
+    assert album.caption().captioned == 1 and album.rows()[0][column] == "holiday, 2019"
+    before = album.path.read_bytes()
+    with pytest.raises(nes_hf.NesError, match=f"column '{column}'"):
+        album.caption(refresh=True, **options)
+    assert album.path.read_bytes() == before
+    pd.read_parquet(album.path).rename(columns={column: "mine"}).to_parquet(album.path)
+    album.caption(refresh=True, **options)
+    assert [(row.get("mine"), column in row) for row in album.rows()] == [("holiday, 2019", False), *[(None, True)] * 2]
+
+
+def test_coco_rows_without_file_names_are_renewed_in_place(quick_album):
+    album = quick_album("coco", count=2)
+    (album.folder / "cats").mkdir()
+    album.put("cats/1.png", 5)
+    album.caption()
+    album.path.write_text(json.dumps([{name: row[name] for name in ("image_id", "caption")} for row in album.rows()]))
+    assert album.caption(prefix="A", refresh=True).captioned == 3
+    assert [(row["image_id"], row["caption"][0]) for row in album.rows()] == [(0, "A"), (1, "A"), ("cats/1", "A")]
+
+
+def test_a_table_that_is_written_at_the_end_is_not_searched_for_each_batch(quick_album, monkeypatch):
+    album, calls = quick_album("parquet", count=0), []
+    for number in range(200):
+        album.put(f"{number}.png", 0)
+    monkeypatch.setattr(Parquet, "key", lambda _, name: calls.append(name) or name)
+    assert album.caption().captioned == 200 and len(calls) < 20 * 200
+
+
+@pytest.mark.parametrize("format", ["txt", "xmp"])
+def test_sidecars_that_were_renamed_with_their_photos_are_still_ours(quick_album, format):
+    album = quick_album(format, count=3)
+    top = album.folder.parent / "top"
+    album.folder = Path(shutil.move(album.folder, top / "old"))
+    album.put("3.png", 0)
+    album.edit("3.png", "Mine, of a copy.")
+    nes_hf.caption_photos(top, "none", format=format)
+    album.edit("1.png", "Mine.")
+    for path in list(album.folder.glob("2.*")):
+        path.rename(path.with_name("renamed" + path.name[1:]))
+    for name, prefix in (("new", "A"), ("newer", "B")):
+        album.folder = album.folder.rename(top / name)
+        nes_hf.caption_photos(
+            top if prefix == "A" else album.folder, "none", format=format, prefix=prefix, refresh=True
+        )
+        assert album.captions() == fresh(album, prefix) | {"1.png": "Mine.", "3.png": "Mine, of a copy."}
 
 
 def test_an_edit_that_is_saved_during_a_run_survives(quick_album, monkeypatch):

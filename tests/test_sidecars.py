@@ -73,6 +73,55 @@ def test_a_tag_that_the_user_took_out_does_not_come_back(caption, photo):
     assert caption(prefix="New:", refresh=True).kept == 1 and "dog" not in Sidecar.open(photo).tags
 
 
+@pytest.mark.parametrize(("description", "existing"), [("", None), ("Mine", "append")])
+def test_a_removed_tag_stays_out_when_the_caption_is_renewed(caption, photo, description, existing):
+    caption()
+    (sidecar := Sidecar.open(photo)).remove_tags(["dog"])
+    sidecar.set_caption(description)
+    photo.with_name("a.jpg.xmp").write_bytes(sidecar.to_bytes())
+    later = {"refresh": True, "forbid": ["dog"]}, {"refresh": True}, {"overwrite": True}
+    for options in ({"existing": existing, "prefix": "New:"}, *later):
+        assert caption(**options).captioned == 1 and "dog" not in Sidecar.open(photo).tags
+
+
+@pytest.mark.parametrize("between", ["overwrite", "replace", "rename"])
+def test_a_sidecar_that_is_ours_alone_goes_on_following_its_photo(caption, photo, between):
+    (photo.parent / "old").mkdir()
+    shutil.copy(photo, photo := photo.parent / "old" / "b.jpg")
+    write_tags([photo], {"XMP-dc:Description": "Crumb"} if between == "replace" else {"XMP-xmp:Rating": 1})
+    caption()
+    if between == "rename":
+        photo = photo.parent.rename(photo.parent.with_name("new")) / photo.name
+    caption(**{"overwrite": {"overwrite": True}, "replace": {"existing": "replace"}, "rename": {}}[between])
+    write_tags([photo], {"XMP-xmp:Rating": 2})
+    caption()
+    assert "dog" in Sidecar.open(photo).caption and Sidecar.open(photo).packet.values("xmp:Rating") == ["2"]
+    write_tags([photo], MINE)
+    caption()
+    assert Sidecar.open(photo).caption == "Biscuit" and "Pets" in Sidecar.open(photo).tags
+
+
+@pytest.mark.parametrize("is_saved", [False, True], ids=["ours alone", "saved by an application"])
+def test_overwriting_keeps_the_photos_own_caption_unless_told_to_replace_it(caption, photo, is_saved):
+    write_tags([photo], MINE)
+    caption()
+    if is_saved:
+        write_tags([f"{photo}.xmp"], {"XMP-xmp:Rating": 3})
+    for options in ({}, {}, {"min_confidence": 1}):
+        caption(overwrite=True, **options)
+        assert Sidecar.open(photo).caption == "Biscuit" and not list(photo.parent.glob("*.bak*"))
+    caption(overwrite=True, existing="replace")
+    assert "dog" in Sidecar.open(photo).caption and "Biscuit" in (photo.parent / "sidecars.jsonl.bak").read_text()
+    caption(refresh=True, min_confidence=1)
+    assert Sidecar.open(photo).caption == "Biscuit"
+
+
+def test_overwriting_leaves_the_users_text_where_our_caption_is_too_doubtful(caption, photo):
+    photo.with_suffix(".txt").write_text("Mine.")
+    assert caption(format="txt", overwrite=True, min_confidence=1).doubtful == 1
+    assert photo.with_suffix(".txt").read_text() == "Mine."
+
+
 def test_a_photo_whose_metadata_cannot_be_carried_over_is_named_and_left_alone(caption, photo):
     photo.with_suffix(".xmp").write_text("<x:xmpmeta")
     summary = caption()

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from photo_readers import write_tags
 
 import nes_hf
 from nes_hf.data.xmp import Sidecar
@@ -58,6 +60,70 @@ def test_parts_of_a_folder():
     assert nes_hf.caption_photos("photos", MODEL, "photo_parts", format="jsonl").captioned == 1
     assert captions("photo_parts/photos-00000.jsonl")["cat"] == EDIT
     assert list(captions("photo_parts/photos-00001.jsonl")) == ["another"]
+
+
+def write_tar(path, **photos):
+    Path(path).parent.mkdir(exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for name, photo in photos.items():
+            archive.add(f"photos/{photo}.png", f"{name}.png")
+
+
+def names(path):
+    return sorted(pd.read_parquet(path)["file_name"])
+
+
+def test_parts_do_not_take_another_shard_of_the_same_names_and_size_for_theirs():
+    before = names("parts")
+    write_tar("other/2.tar", horse="dog")
+    assert Path("other/2.tar").stat().st_size == Path("shards/2.tar").stat().st_size
+    assert nes_hf.caption_photos("other", MODEL, "parts").captioned == 1
+    assert nes_hf.caption_photos("shards", MODEL, "parts").captioned == 0
+    assert names("parts") == [*before, "other/2.tar/horse.png"]
+
+
+def test_parts_do_not_take_another_folder_of_the_same_names_for_theirs():
+    Path("other").mkdir()
+    for name, photo in (("cat", "dog"), ("dog", "horse"), ("horse", "cat")):
+        shutil.copy(f"photos/{photo}.png", f"other/{name}.png")
+    found = [
+        nes_hf.caption_photos(name, MODEL, "photo_parts", format="jsonl").captioned for name in ("other", "photos")
+    ]
+    assert found == [3, 0] and "other/cat.png" in Path("photo_parts/photos-00001.jsonl").read_text()
+
+
+def test_parts_of_a_folder_are_recognised_from_inside_it(monkeypatch):
+    monkeypatch.chdir("photos")
+    assert nes_hf.caption_photos(".", MODEL, "../photo_parts", format="jsonl").already_done == 3
+
+
+def test_a_shard_that_has_grown_keeps_its_part():
+    before, added = names("parts"), {f"new{number}": "dog" for number in range(9)}
+    write_tar("shards/2.tar", horse="horse", **added)
+    assert nes_hf.caption_photos("shards/2.tar", MODEL, "parts").captioned == 9
+    assert names("parts") == before + [f"2.tar/{name}.png" for name in added]
+
+
+def test_with_other_options_a_folder_is_told_by_its_sizes_and_a_shard_is_refused():
+    options, before = {"prefix": "New:", "refresh": True}, captions("parts")
+    assert nes_hf.caption_photos("photos", MODEL, "photo_parts", format="jsonl", **options).kept == 3
+    with pytest.raises(nes_hf.NesError, match=r"did not note whether its rows are of .*1\.tar.*--overwrite"):
+        nes_hf.caption_photos("shards", MODEL, "parts", **options)
+    assert captions("parts") == before
+    nes_hf.caption_photos("shards", MODEL, "parts", prefix="New:", overwrite=True)
+    assert captions("parts")["cat"].startswith("New:") and EDIT in set(
+        pd.read_parquet("parts/_1.tar.parquet.bak").caption
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"overwrite": True}], ids=str)
+def test_a_repaired_sidecar_follows_its_photo(options):
+    nes_hf.caption_photos("xmp", MODEL, format="xmp", **options)
+    photo = Path("xmp/embedded.jpg")
+    assert Sidecar.open(photo).caption == "Rex on the lawn"
+    write_tags([photo], {"XMP-xmp:Rating": 2})
+    nes_hf.caption_photos("xmp", MODEL, format="xmp")
+    assert Sidecar.open(photo).packet.values("xmp:Rating") == ["2"]
 
 
 def test_checks():

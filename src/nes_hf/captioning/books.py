@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from nes_hf.captioning.ledger import Entry, Ledger
-from nes_hf.captioning.tasks import Done
+from nes_hf.captioning.tasks import Done, Result
 from nes_hf.data.destinations import set_aside
 from nes_hf.data.outputs import Output, Row
 from nes_hf.data.outputs.base import LineOutput, flat
@@ -45,19 +45,17 @@ class Book:
         self.ledger, self.output, self.part, self.file_names = ledger, output, part, file_names
         self.present: dict[str, Row] = {}
         self._status: list[int] | None = None  # of the file, when it was last read or added to
-        self.load()
-
-    def load(self) -> None:
-        """Read the entries."""
-        ledger, output = self.ledger, self.output
-        self.entries, self.waiting = ledger.entries(self.part), ledger.entries(self.part, waiting=True)
+        self.seen: set[str] = set()  # the photos that this run has met
+        self.has_failures = False
+        self.entries, self.waiting = ledger.entries(part), ledger.entries(part, waiting=True)
         output.is_ours, output.columns = ledger.note("identity") is not None, ledger.note("columns", [])
 
     def look(self, file_names: Collection[str] = (), afresh: bool = False) -> None:
         """Read the output if someone else has changed it, and refuse one that cannot be continued."""
         if afresh or self._status is None or self._status != self.output.status():
             self.output.repair([entry.row for entry in (self.entries | self.waiting).values() if entry.row])
-            self._status, self.present = self.output.status(), self.output.read(self.file_names)
+            names = dict.fromkeys([*self.file_names, *self.entries])
+            self._status, self.present = self.output.status(), self.output.read(names)
 
     def _holds(self, entry: Entry | None, whole: bool = True) -> bool:
         """Whether the output has an entry's rows as they were written: all of them, or else some and nothing else."""
@@ -112,8 +110,8 @@ class Book:
     @property
     def is_quick_to_flush(self) -> bool:
         """Whether the waiting rows can go in without the whole file being written again."""
-        replaces = any(self.output.key(name) in self.present for name in self.waiting)
-        return isinstance(self.output, LineOutput) and not self.part and not replaces
+        can_add = isinstance(self.output, LineOutput) and not self.part
+        return can_add and not any(self.output.key(name) in self.present for name in self.waiting)
 
     def flush(self, run: Run) -> dict[str, str]:
         """Move the waiting rows into the output, except over the user's, and return the photos that it refused."""
@@ -139,15 +137,20 @@ class Book:
         self.ledger.commit()
         self.waiting = {}
 
+    def _set_aside(self, content: bytes, what: str) -> None:
+        path = self.output.path  # readers of a folder of parts pass over a name that opens with an underscore
+        set_aside(path.with_name("_" * bool(self.part) + path.name), content, what)
+
     def take_out(self, file_names: Collection[str]) -> None:
         """Remove these photos' rows, after keeping aside those that are the user's."""
         if theirs := [name for name in file_names if self.state(name) in (State.EDITED, State.THEIRS)]:
             lines = "".join(json.dumps(self.present[self.output.key(name)]) + "\n" for name in theirs)
-            set_aside(self.output.path, lines.encode(), "What you wrote in those rows")
+            self._set_aside(lines.encode(), "What you wrote in those rows")
         self.output.replace({self.output.key(name): [] for name in file_names})
         self.ledger.forget(file_names, self.part)
         self.ledger.commit()
-        self.entries = {name: entry for name, entry in self.entries.items() if name not in file_names}
+        for name in file_names:
+            self.entries.pop(name, None)
 
     def start_over(self) -> None:
         """Remove the file, and keep a copy if the user wrote any of it."""
@@ -160,10 +163,21 @@ class Book:
         except NesError:
             edited = True
         path = self.output.path
-        if edited:  # readers of a folder of parts pass over a name that opens with an underscore
-            set_aside(path.with_name("_" * bool(self.part) + path.name), path.read_bytes(), f"The earlier {path.name}")
+        if edited:
+            self._set_aside(path.read_bytes(), f"The earlier {path.name}")
         path.resolve().unlink(missing_ok=True)
 
-    def note_statuses(self, statuses: dict[str, list[int] | None]) -> None:
-        """Note the new status of photos whose files were touched or moved, so that they are not read again."""
-        self.save([replace(self.entries[name], status=status) for name, status in statuses.items() if status])
+    def has_changed(self, entry: Entry) -> bool:
+        """Return whether a new entry's photo differs from the one that its earlier row was of."""
+        return self.entries.get(entry.file_name, entry).crc not in (None, entry.crc)
+
+    def take(self, result: Result, run: Run) -> None:
+        """Let a result's rows wait, and note the new status of touched files and the source of rows from 0.2.0."""
+        self.seen.update((entry.file_name for entry in result.entries), result.done, dict(result.failures))
+        self.has_failures |= bool(result.failures or result.damage)
+        done = ((self.entries[name], status) for name, status in result.done.items() if name in self.entries)
+        news = ((entry, status or entry.status) for entry, status in done if status or entry.source != result.source)
+        self.save([replace(entry, status=status, source=result.source) for entry, status in news])
+        if result.entries:
+            self.ledger.set_note("identity", run.identity)
+            self.stage([replace(entry, run=run.name) for entry in result.entries])

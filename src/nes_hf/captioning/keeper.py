@@ -1,25 +1,25 @@
 """Keeping one output and its ledger in step during a run: what is left to do, and what has been done."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
-from nes_hf.captioning.books import Book, Run
+from nes_hf.captioning.books import Book, Run, State
 from nes_hf.captioning.jobs import Job
-from nes_hf.captioning.ledger import Ledger, open_ledger
+from nes_hf.captioning.ledger import Ledger, Part, open_ledger
 from nes_hf.captioning.old_books import move_old_books
 from nes_hf.captioning.parts import Parts
+from nes_hf.captioning.sources import Sources
 from nes_hf.captioning.summary import Summary
 from nes_hf.captioning.tasks import Result, Task
 from nes_hf.data.destinations import sole_writer
 from nes_hf.data.inputs import PhotoSet, is_excluded
-from nes_hf.data.outputs import Output, Row
-from nes_hf.data.outputs.base import columns_of
+from nes_hf.data.outputs import Output, Row, Sidecars
+from nes_hf.data.outputs.base import columns_of, flat
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.storage import digest
 
 
 @contextmanager
@@ -30,79 +30,130 @@ def locked_ledger(target: Output | Parts, job: Job) -> Iterator[Ledger]:
         yield ledger
 
 
-class Keeper(ABC):
-    """The bookkeeping of one run. It hands out tasks, takes their results, and says what became of each photo."""
+@dataclass
+class Keeper:
+    """The bookkeeping of one run, which hands out tasks and takes their results. One file counts as the part ""."""
 
-    def __init__(self, path: Path, ledger: Ledger, job: Job, sets: Sequence[PhotoSet], summary: Summary) -> None:
-        self.path, self.ledger, self.job, self.given, self.summary = path, ledger, job, sets, summary
+    target: Output | Parts
+    ledger: Ledger
+    job: Job
+    given: Sequence[PhotoSet]
+    summary: Summary
+    refresh: bool = False
+
+    def __post_init__(self) -> None:
         self.sets: dict[int, PhotoSet] = {}  # by their numbers in the ledger
-        self.refresh = False
+        self._books: dict[str, Book] = {}  # of the parts that are being worked on, so that memory does not grow
         self._damaged: set[int] = set()
 
     @cached_property
     def run(self) -> Run:
         """What decides this run's rows, which takes loading the model."""
-        return Run(self.job.identity(), refresh=self.refresh)
+        return Run(
+            self.job.identity(), self.target.existing if isinstance(self.target, Sidecars) else None, self.refresh
+        )
 
-    @abstractmethod
-    def books(self) -> Iterator[Book]:
-        """Yield the book of each file of the output."""
+    def _outputs(self) -> list[Output]:
+        target = self.target
+        return [target.output(part.name) for part in self.ledger.parts()] if isinstance(target, Parts) else [target]
 
-    @abstractmethod
-    def plan(self) -> list[Task]:
-        """Return the work that is left, or refuse an output that cannot be continued."""
+    def _book(self, part: str = "") -> Book:
+        if isinstance(self.target, Parts):
+            return self._books.get(part) or Book(self.ledger, self.target.output(part), part)
+        if not self._books:
+            self._books[""] = Book(self.ledger, self.target, "", [photo.file_name for photo in self.given[0].files])
+        return self._books[""]
 
-    @abstractmethod
-    def take(self, result: Result) -> None:
-        """Enter a task's result."""
-
-    @abstractmethod
-    def rows(self) -> Iterator[list[Row]]:
-        """Yield the rows of this run's photos, those of earlier runs too."""
-
-    def flush(self) -> None:  # noqa: B027  (a part is written when its shard is done)
-        """Write the rows that are waiting, before the run stops."""
-
-    def finish(self) -> None:
-        """End a run that has done all its tasks."""
-        self.ledger.set_note("identity", self.run.identity)
-        self.ledger.commit()
+    def _recognise(self, overwrite: bool = False) -> None:
+        self.sources = Sources(self.ledger, self.target, self.job, self.summary.fail, overwrite)
+        self.sets = self.sources.recognise(self.given)
 
     def start_over(self) -> None:
-        """Discard the output, but for copies of what the user wrote."""
-        for book in self.books():
-            book.start_over()
-        self.ledger.clear()
-        self.ledger.commit()
+        """Discard the file, or this run's photos' rows in the parts. What the user wrote is kept aside."""
+        if isinstance(self.target, Output):
+            self._book().start_over()
+            self._books.clear()
+            self.ledger.clear()
+            return self.ledger.commit()
+        self._recognise(overwrite=True)
+        given = {photo.file_name for photos in self.sets.values() for photo in photos.files}
+        for part in (part for part in self.ledger.parts() if part.source in self.sets):
+            book, source = self._book(part.name), self.sources.known[part.source]
+            if given and any(os.path.exists(source.path_of(name)) for name in book.entries.keys() - given):
+                book.look()
+                book.take_out(given & book.entries.keys())
+            else:
+                book.start_over()
+                self.ledger.forget_part(part.name)
+        self.ledger.set_note("identity", self.run.identity)
+        return self.ledger.commit()
 
-    def _continue_run(self, has_rows: bool) -> None:
-        """Refuse to mix the rows of two runs, unless the earlier ones are being refreshed."""
+    def _begin(self) -> None:
+        """Refuse a stranger's file, before any model loads, and to mix two runs' rows unless they are refreshed."""
+        has_rows = any(output.path.exists() for output in self._outputs())
+        if isinstance(self.target, Output):
+            self._book().look()
+            has_rows = bool(self._book().present)
         earlier = self.ledger.note("identity", {})
         changed = [name for name, value in self.run.identity.items() if earlier.get(name, value) != value]
         if not has_rows and not self.ledger.waiting_parts():
             self.ledger.clear()
+            self.sets, self._books = {}, {}
         elif changed and not self.refresh:
             raise NesError(
-                f"{self.path} was written with another {changed[0]}. Name another output, or pass "
+                f"{self.target.path} was written with another {changed[0]}. Name another output, or pass "
                 f"{'--refresh to renew all that you have not edited, or ' * self.job.can_refresh}"
                 "--overwrite to start over."
             )
 
-    def _stage(self, book: Book, result: Result, seen: set[str]) -> None:
-        names = [entry.file_name for entry in result.entries]
-        seen.update(names, result.done, (name for name, _ in result.failures))
+    def _finished(self, output: Output, photos: PhotoSet) -> str | None:
+        return photos.version and digest(photos.version, self.run.name, output.status())
+
+    def _task(self, book: Book, source: int, photos: PhotoSet) -> Task:
+        done = book.done([photo.file_name for photo in photos.files] or book.known_names(), self.run)
+        self.summary.kept += sum(one.is_kept for one in done.values())
+        return Task(photos, done, book.part, source)
+
+    def plan(self) -> list[Task]:
+        """Return the work that is left. A part is passed over if its shard and file are as when it was finished."""
+        self._begin()
+        if not self.sets:
+            self._recognise()
+        for name in self.ledger.waiting_parts():
+            self._flush(self._book(name))
+        if isinstance(self.target, Output):
+            (book := self._book()).look(book.file_names, afresh=True)
+            if self.given[0].stream:  # one stream's task holds what is done of them all
+                first = self._task(book, 0, self.given[0])
+                return [replace(first, photos=photos, source=source) for source, photos in self.sets.items()]
+            return [self._task(book, source, photos) for source, photos in self.sets.items()]
+        tasks = []
+        for part, photos in self.target.divide(self.ledger, self.sets):
+            if part.finished and part.finished == self._finished(self.target.output(part.name), photos):
+                self.summary.parts_already_done += 1
+            else:
+                (book := self._book(part.name)).look()
+                tasks.append(self._task(book, part.source, photos))
+        return tasks
+
+    def take(self, result: Result) -> None:
+        """Enter a task's result. Its rows are written at once where that is quick, and a part when it is whole."""
+        book = self._books[result.part] = self._book(result.part)
         self.summary.take(result, self.sets[result.source])
-        self.summary.changed += [
-            entry.file_name
-            for entry in result.entries
-            if book.entries.get(entry.file_name, entry).crc not in (None, entry.crc)
-        ]
+        self.summary.changed += [entry.file_name for entry in result.entries if book.has_changed(entry)]
         if result.damage:
             self._damaged.add(result.source)
-        book.note_statuses(result.done)
-        if result.entries:
-            self.ledger.set_note("identity", self.run.identity)
-            book.stage([replace(entry, run=self.run.name) for entry in result.entries])
+        if result.part:
+            self.ledger.save_part(Part(result.part, result.source))
+        book.take(result, self.run)
+        if result.part and result.is_last:
+            self._close(self._books.pop(result.part))
+            if not book.has_failures:
+                finished = self._finished(book.output, self.sets[result.source])
+                self.ledger.save_part(Part(result.part, result.source, finished))
+            self.ledger.commit()
+        elif book.is_quick_to_flush:
+            self._flush(book)
 
     def _flush(self, book: Book) -> None:
         """A key that is new to the output becomes a column of all its files first."""
@@ -112,36 +163,52 @@ class Keeper(ABC):
         book.output.is_ours, book.output.columns = True, list(dict.fromkeys([*columns, *columns_of(rows)]))
         if new := book.output.columns[len(columns) :]:
             book.look()
-            for output in self._outputs(book):
+            for output in self._outputs():
                 output.is_ours, output.columns = True, book.output.columns
                 output.add_columns(new)
             self.ledger.set_note("columns", book.output.columns)
         for name, reason in book.flush(self.run).items():
             self.summary.refuse(name, reason)
 
-    def _outputs(self, book: Book) -> list[Output]:
-        return [book.output]
+    def flush(self) -> None:
+        """Write the rows that are waiting, before the run stops."""
+        for book in self._books.values():
+            self._flush(book)
 
-    def _task(self, book: Book, source: int, photos: PhotoSet) -> Task:
-        names = [photos.prefix + photo.file_name for photo in photos.files] or book.known_names()
-        done = book.done(names, self.run)
-        self.summary.kept += sum(one.is_kept for one in done.values())
-        return Task(photos, done, book.part, source)
+    def _is_gone(self, book: Book, name: str) -> bool:
+        if book.output.needs_files:
+            return not os.path.exists(book.output.root / name)
+        source = book.entries[name].source if name in book.entries else None
+        if source is None or source not in self.sets or source in self._damaged:
+            return False
+        if self.sets[source].stream:
+            return not is_excluded(name, self.sets[source].exclude)
+        return not os.path.exists(self.sources.known[source].path_of(name))
 
-    def _gone(self, book: Book, seen: set[str]) -> list[str]:
-        """The photos that have a row, but are no longer in their source."""
-
-        def is_gone(name: str) -> bool:
-            if book.output.needs_files:
-                return not os.path.exists(book.output.root / name)
-            source = book.entries[name].source if name in book.entries else None
-            if source is None or source not in self.sets or source in self._damaged:
-                return False
-            photos = self.sets[source]
-            if photos.stream:
-                return not is_excluded(name, photos.exclude)
-            return not os.path.exists(Path(photos.place, name.removeprefix(photos.prefix)))
-
-        if gone := [name for name in book.known_names() if name not in seen and is_gone(name)]:
+    def _close(self, book: Book) -> None:
+        """Write the last rows, and name the photos that are gone. A shard's part stands for the shard as it is now."""
+        self._flush(book)
+        if gone := sorted(name for name in book.known_names() if name not in book.seen and self._is_gone(book, name)):
             book.look(gone)
-        return sorted(name for name in gone if book.output.key(name) in book.present)
+        gone = [name for name in gone if book.output.key(name) in book.present]
+        ours = [name for name in gone if book.part and self.given[0].stream and book.state(name) is State.OURS]
+        if leaving := gone if book.output.drops_missing_photos else ours:
+            book.take_out(leaving)
+        self.summary.taken_out += leaving
+        self.summary.gone += sorted(set(gone) - set(leaving))
+
+    def finish(self) -> None:
+        """End a run that has done all its tasks."""
+        for book in self._books.values():
+            self._close(book)
+        self.summary.doubtful_list = self.target.path
+        self.ledger.set_note("identity", self.run.identity)
+        self.ledger.commit()
+
+    def rows(self) -> Iterator[list[Row]]:
+        """Yield the rows of this run's photos, those of earlier runs too."""
+        for book in self._books.values():
+            yield flat(entry.row for name, entry in book.entries.items() if entry.row and name in book.seen)
+        for part in self.ledger.parts():
+            if part.source in self.sets:
+                yield flat(self._book(part.name).output.read().values())

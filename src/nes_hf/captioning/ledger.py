@@ -1,6 +1,7 @@
 """What nes-hf wrote to an output, from which source, photo and options: one SQLite file beside that output."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -37,17 +38,23 @@ class Entry:
     status: list[int] = field(default_factory=list)  # of its file, which spares reading that again
     time: float = 0.0
     found: str | None = None  # a digest of what its sidecar held just before the row went in
+    clues: Row | None = None  # by which a row in a part of version 0.2.0 tells its photo
 
 
 class KnownSource(NamedTuple):
-    """A source whose photos have rows. Their names open with `prefix`, which is `name` unless another had that."""
+    """A source whose photos have rows, the names of which open with `prefix`."""
 
     number: int
-    place: str
-    name: str = ""
+    place: str  # empty where version 0.2.0 did not note it
     prefix: str = ""
+    shard: str | None = None  # as in its `PhotoSet`
     is_folder: bool = False
-    size_digest: str = ""
+    route: str = ""  # from the output's folder to `place`
+    old: Row | None = None  # what version 0.2.0 noted of its parts
+
+    def path_of(self, file_name: str) -> str:
+        """Return the path of the file whose row has this name."""
+        return os.path.join(self.place, file_name.removeprefix(self.prefix))
 
 
 class Part(NamedTuple):
@@ -98,13 +105,13 @@ class Ledger:
         """Return a part's entries by file name, oldest first. An output of one file has the part ""."""
         return self._select("waiting = ? AND part = ? ORDER BY rowid", waiting, json.dumps(part))
 
-    def first_entries(self, source: int, count: int) -> dict[str, Entry]:
-        """Return a source's oldest entries by file name."""
-        return self._select("source = ? ORDER BY rowid LIMIT ?", source, count)
+    def entries_of(self, source: int) -> dict[str, Entry]:
+        """Return a source's entries by file name."""
+        return self._select("source = ?", source)
 
     def parts_by_photo(self, source: int) -> dict[str, str]:
         """Return the part that each photo of a source went to."""
-        found = self._run("SELECT file_name, part FROM entries WHERE source = ?", (source,))
+        found = self._run("SELECT file_name, part FROM entries WHERE source = ? ORDER BY rowid", (source,))
         return {json.loads(name): json.loads(part) for name, part in found}
 
     def waiting_parts(self) -> list[str]:
@@ -123,6 +130,11 @@ class Ledger:
         """Take these photos' entries out."""
         values = ((waiting, json.dumps(part), json.dumps(name)) for name in file_names)
         self._run_many("DELETE FROM entries WHERE waiting = ? AND part = ? AND file_name = ?", values)
+
+    def forget_part(self, part: str) -> None:
+        """Take a part out, with its entries."""
+        self._run("DELETE FROM parts WHERE name = ?", (json.dumps(part),))
+        self._run("DELETE FROM entries WHERE part = ?", (json.dumps(part),))
 
     def clear(self) -> None:
         """Take everything out."""

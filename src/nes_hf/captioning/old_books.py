@@ -3,20 +3,25 @@
 import glob
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from nes_hf.captioning.books import Run
+from nes_hf.captioning.jobs import Job
 from nes_hf.captioning.ledger import Entry, KnownSource, Ledger, Part
 from nes_hf.captioning.parts import Parts
+from nes_hf.data.inputs import Input, PhotoSet
 from nes_hf.data.outputs import Output, Row, Sidecars
-from nes_hf.data.outputs.base import columns_of
-from nes_hf.data.outputs.parquet_table import column_types, read_types
+from nes_hf.data.outputs.base import columns_of, flat
+from nes_hf.data.outputs.parquet_table import is_our_column, read_types
 from nes_hf.data.outputs.sidecars import EXISTING, JOINING, NOTE, joined
 from nes_hf.data.outputs.xmp_sidecars import XmpSidecars, alt_text_of
 from nes_hf.modeling.storage import digest, read_json
+
+TRIED = 8  # photos that are captioned again to recognise the source of old parts
 
 
 def old_books(target: Output | Parts) -> list[Path]:
@@ -73,28 +78,75 @@ def _move_sidecars(ledger: Ledger, output: Sidecars, identity: dict[str, str]) -
     ledger.set_note("identity", {})
 
 
+def _clues(row: Row) -> Row:
+    """What a row says of its photo, as far as possible without the caption, which the user may have edited."""
+    first = flat([row])[0]
+    words = [first.get("entities") or first.get("caption"), first.get("rejected_entities")]
+    return {"words": digest(words), "confidence": first.get("confidence") or 0}
+
+
+def _agree(one: Row | None, other: Row | None) -> bool:
+    """Another machine or batch gives a slightly different confidence."""
+    return bool(
+        one and other and one["words"] == other["words"] and abs(one["confidence"] - other["confidence"]) < 0.02
+    )
+
+
+def _has_old_sizes(ledger: Ledger, source: KnownSource, photos: PhotoSet) -> bool:
+    """Whether some part's files have the names and sizes of which version 0.2.0 noted a digest."""
+    by_name, by_part = {photo.file_name: photo for photo in photos.files}, dict[str, list[Input]]()
+    for name, part in ledger.parts_by_photo(source.number).items():
+        by_part.setdefault(part, []).extend([by_name[name]] if name in by_name else [])
+    for part, files in by_part.items():
+        names = [(photo.file_name, [photo.captions] if photo.captions else []) for photo in files]
+        with suppress(OSError):
+            if digest(names, [Path(str(photo.photo)).stat().st_size for photo in files]) == (source.old or {}).get(
+                part
+            ):
+                return True
+    return False
+
+
+def is_old_source(
+    ledger: Ledger, source: KnownSource, photos: PhotoSet, shared: Sequence[Input], job: Job
+) -> bool | None:
+    """Return whether old parts are of these photos, or None if nothing tells. The `shared` ones have their names."""
+    has_sizes = _has_old_sizes(ledger, source, photos) if photos.files else False
+    if (source.old or {}).get("identity") != job.identity():
+        return has_sizes or None
+    entries, batches = ledger.entries_of(source.number), job.batches(shared[:TRIED], lambda *_: None, TRIED)
+    pairs = [(entries[row["file_name"]].clues, _clues(row)) for rows in batches for row in rows]
+    agreeing = sum(_agree(*pair) for pair in pairs)
+    if 4 * agreeing < len(pairs):
+        return None if has_sizes else False
+    # Rows that are all alike would agree with other photos of their kind too.
+    differ = len(pairs) == 1 or not all(_agree(pairs[0][0], stored) for stored, _ in pairs)
+    return has_sizes or (differ and 2 * agreeing > len(pairs)) or None
+
+
 def _move_parts(ledger: Ledger, parts: Parts, note: Row) -> None:
     """Nothing recorded these parts' rows, so nothing tells them from edits, and all count as the user's."""
     outputs = {name: parts.output(name) for name in note["parts"] if (parts.path / Path(name).name).is_file()}
-    folder = None
-    for number, (name, output) in enumerate(outputs.items()):
+    identity = {name: value for name, value in note["identity"].items() if name != "format"}
+    numbers, folder, old = count(), None, {"identity": identity}
+    for name, output in outputs.items():
         output.is_ours = True
-        names, stem = list(output.read()), name.rpartition(".")[0]
+        rows, stem = output.read(), name.rpartition(".")[0]
         if re.fullmatch(r"photos-\d{5}", stem):
-            source = folder = folder or KnownSource(len(ledger.sources()), f"unknown {number}", is_folder=True)
+            source = folder = folder or KnownSource(next(numbers), "", is_folder=True, old=old | note["parts"])
         else:
-            shard = re.match(r".*?\.(tar|tar\.gz|tgz|parquet)/", names[0] if names else f"{stem}/", re.IGNORECASE)
+            shard = re.match(r".*?\.(tar|tar\.gz|tgz|parquet)/", next(iter(rows), f"{stem}/"), re.IGNORECASE)
             prefix = shard[0] if shard else f"{stem}.parquet/"
-            source = KnownSource(len(ledger.sources()), f"unknown {number}", prefix, prefix, False, note["parts"][name])
+            source = KnownSource(next(numbers), "", prefix, Path(prefix).name, old=old)
         ledger.save_source(source)
         ledger.save_part(Part(name, source.number))
-        ledger.save([Entry(file_name, None, source=source.number) for file_name in names], name)
+        ledger.save([Entry(key, None, source=source.number, clues=_clues(row)) for key, row in rows.items()], name)
     tables = [read_types(output.path) for name, output in outputs.items() if name.endswith(".parquet")]
-    columns = [name for name in dict.fromkeys(name for table in tables for name in table) if name in column_types()]
+    columns = list(dict.fromkeys(name for table in tables for name, kind in table.items() if is_our_column(name, kind)))
     for output in outputs.values():
         output.columns = columns
         output.add_columns(columns)
-    ledger.set_note("identity", {name: value for name, value in note["identity"].items() if name != "format"})
+    ledger.set_note("identity", identity)
     ledger.set_note("columns", columns)
 
 

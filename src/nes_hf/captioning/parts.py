@@ -65,7 +65,7 @@ class Parts:
             else:
                 groups, parts = dict[str, list[Input]](), ledger.parts_by_photo(source)
                 for photo in photos.files:
-                    groups.setdefault(parts.get(photos.prefix + photo.file_name, ""), []).append(photo)
+                    groups.setdefault(parts.get(photo.file_name, ""), []).append(photo)
                 rest, stems = groups.pop("", []), (f"photos-{number:05d}" for number in count())
                 old += [(known[name], replace(photos, files=files)) for name, files in groups.items()]
                 for start in range(0, len(rest), PHOTOS_IN_PART):

@@ -53,8 +53,7 @@ def _find_photos(
     conflicts = output.conflicts([photo.file_name for photo in photos.files])
     for name, reason in conflicts.items():
         summary.fail(name, reason)
-    # Such an output lies among its photos, and moves with them.
-    return [PhotoSet(".", [photo for photo in photos.files if photo.file_name not in conflicts])]
+    return [PhotoSet(photos.place, [photo for photo in photos.files if photo.file_name not in conflicts])]
 
 
 def _one_line(text: str) -> str:

@@ -8,14 +8,10 @@ from functools import partial
 
 from tqdm import tqdm
 
-from nes_hf.captioning.books import Book
-from nes_hf.captioning.file_keepers import FileKeeper, SidecarKeeper
 from nes_hf.captioning.jobs import Job
 from nes_hf.captioning.keeper import Keeper, locked_ledger
-from nes_hf.captioning.ledger import Ledger
 from nes_hf.captioning.parts import Parts
-from nes_hf.captioning.parts_keeper import PartsKeeper
-from nes_hf.captioning.sidecar_books import SidecarBook
+from nes_hf.captioning.sidecar_keeper import SidecarKeeper
 from nes_hf.captioning.summary import Summary
 from nes_hf.captioning.tasks import Result, Task, do_task, do_tasks
 from nes_hf.data.destinations import started_over
@@ -70,17 +66,6 @@ def _write_rows(results: Iterable[Result], keeper: Keeper) -> None:
     keeper.finish()
 
 
-def _keeper(target: Output | Parts, ledger: Ledger, job: Job, sets: Sequence[PhotoSet], summary: Summary) -> Keeper:
-    names = [photo.file_name for photos in sets for photo in photos.files]
-    if isinstance(target, Parts):
-        return PartsKeeper(target, ledger, job, sets, summary)
-    if isinstance(target, Sidecars):
-        keeper = SidecarKeeper(SidecarBook(ledger, target, "", names), job, sets, summary)
-        keeper.adopt_neighbours()
-        return keeper
-    return FileKeeper(Book(ledger, target, "", names), job, sets, summary)
-
-
 def run_job(
     job: Job,
     sets: Sequence[PhotoSet],
@@ -108,8 +93,9 @@ def run_job(
         _print_rows(_with_progress(results, sets), sets, summary, watch)
         return list(sets)
     with locked_ledger(target, job) as ledger:
-        keeper = _keeper(target, ledger, job, sets, summary)
-        keeper.refresh = refresh
+        keeper = (SidecarKeeper if isinstance(target, Sidecars) else Keeper)(
+            target, ledger, job, sets, summary, refresh
+        )
         if overwrite:
             _try_out(job, sets)
             keeper.start_over()

@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from nes_hf.captioning.books import Book, Run, State
 from nes_hf.captioning.ledger import Entry, Ledger
-from nes_hf.captioning.tasks import Done
+from nes_hf.captioning.tasks import Done, crc_of, status_of
+from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row, Sidecars
 from nes_hf.data.outputs.sidecars import JOINING
 from nes_hf.modeling.errors import NesError
@@ -102,26 +104,42 @@ class SidecarBook(Book):
         self.ledger.commit()
         return refused
 
-    def adopt(self, other: Ledger, folder: Path) -> None:
-        """Take over the newer entries of this run's photos from the ledger of a folder above or below."""
-        written, waiting = other.entries(), other.entries(waiting=True)
-        for name in self.file_names:
+    def _renamed(self, file_name: str, vanished: dict[int, list[Entry]]) -> Entry | None:
+        """The entry of a vanished photo with this one's content, if a sidecar came along. `vanished` is by size."""
+        photo = Input(file_name, self.output.path / file_name)
+        with suppress(OSError):
+            if self.output.target(file_name).exists() and (same_size := vanished.get(status_of(photo)[0])):
+                self.look([file_name])
+                crc = crc_of(photo)
+                twins = [replace(entry, file_name=file_name) for entry in same_size if entry.crc == crc]
+                return max(twins, key=lambda twin: (self._holds(twin), twin.time), default=None)
+        return None
+
+    def adopt(self, ledger: Ledger, folder: Path, file_names: Iterable[str]) -> None:
+        """Take over what the ledger of this folder, or of one above or below, knows of these photos by other names."""
+        written, waiting, vanished = ledger.entries(), ledger.entries(waiting=True), dict[int, list[Entry]]()
+        for old in written.values():
+            if old.status and not os.path.exists(folder / old.file_name):
+                vanished.setdefault(old.status[0], []).append(old)
+        for name in file_names:
             their_name = Path(os.path.relpath(self.output.path / name, folder)).as_posix()
             entry = written.get(their_name)
             if (begun := waiting.get(their_name)) and begun.found:
                 self.look([name])
                 entry = begun if self._has_arrived(replace(begun, file_name=name)) else entry
+            if vanished and not (entry or name in self.entries):
+                entry = self._renamed(name, vanished)
             if entry and entry.row and entry.time > self.entries.get(name, Entry(name, None)).time:
                 self.save([replace(entry, file_name=name, row=entry.row | {"file_name": name})])
         self.ledger.commit()
 
     def start_over(self) -> None:
-        """Let every photo of this run be captioned again, once the user's texts are kept aside."""
+        """Let every photo of this run be captioned again, in place of what its sidecar says."""
         self.look(self.file_names)
         for name in self.file_names:
             entry = self.entries.get(name, Entry(name, None))
-            row = self.output.given_up(name, self.present[name], entry.row) if name in self.present else entry.row
-            self.save([replace(entry, row=row, run="")] if row else [])
+            row = self.output.given_up(self.present[name], entry.row or {}) if name in self.present else entry.row
+            self.save([replace(entry, row=row | {"file_name": name}, run="")] if row else [])
         self._settle([])
 
     def doubtful_rows(self, run: Run) -> list[Row]:

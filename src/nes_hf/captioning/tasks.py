@@ -63,57 +63,51 @@ def crc_of(photo: Input) -> int:
     return zlib.crc32("\n".join(photo.captions).encode(), content)
 
 
-class _Work:
-    """One task under way."""
-
-    def __init__(self, task: Task) -> None:
-        self.task, self.result = task, Result(task.part, task.source)
-        self.started: dict[str, Entry] = {}
-
-    def fail(self, file_name: str, reason: str) -> None:
-        self.result.failures.append((file_name, reason))
-
-    def _is_done(self, photo: Input) -> bool:
-        name, status = photo.file_name, status_of(photo)
-        done = self.task.done.get(name)
-        if done and (done.crc is None or (status and status == done.status)):
-            self.result.done[name] = None
-        elif (crc := crc_of(photo)) == (done and done.crc):
-            self.result.done[name] = status or None
-        elif done and done.is_kept:
-            self.result.done[name] = None
-            self.result.outdated.append(name)
-        else:
-            self.started[name] = Entry(name, None, source=self.task.source, crc=crc, status=status)
-        return name in self.result.done
-
-    def missing(self) -> Iterator[Input]:
-        """The photos that need a row. Each one's content is noted before it is read."""
-        (rank, count), seen = self.task.share, set[str]()
-        try:
-            for photo in islice(self.task.photos.photos(self.fail if not rank else lambda *_: None), rank, None, count):
-                if photo.file_name in seen:
-                    self.fail(photo.file_name, "An earlier photo has the same name.")
-                    continue
-                seen.add(photo.file_name)
-                with suppress(OSError):  # loading it will say what is wrong
-                    if self._is_done(photo):
-                        continue
-                yield photo
-        except NesError as error:
-            self.result.damage = "" if rank else str(error)
+def _new_entry(photo: Input, done: Done | None, result: Result) -> Entry | None:
+    """A photo's entry, with its content as it is before it is read, or None once it is noted as done."""
+    name, status = photo.file_name, status_of(photo)
+    if done and (done.crc is None or (status and status == done.status)):
+        result.done[name] = None
+    elif (crc := crc_of(photo)) == (done and done.crc):
+        result.done[name] = status or None
+    elif done and done.is_kept:
+        result.done[name] = None
+        result.outdated.append(name)
+    else:
+        return Entry(name, None, source=result.source, crc=crc, status=status)
+    return None
 
 
 def do_task(job: Job, task: Task, batch_size: int | None = None) -> Iterator[Result]:
     """Do a job on a task's photos, and yield a result after each batch and at the end."""
-    work = _Work(task)
-    for rows in job.batches(work.missing(), work.fail, batch_size or job.batch_size):
+    result, (rank, count) = Result(task.part, task.source), task.share
+    started: dict[str, Entry | None] = {}
+
+    def fail(file_name: str, reason: str) -> None:
+        result.failures.append((file_name, reason))
+
+    def missing() -> Iterator[Input]:
+        try:
+            for photo in islice(task.photos.photos(fail if not rank else lambda *_: None), rank, None, count):
+                if (name := photo.file_name) in started:
+                    fail(name, "An earlier photo has the same name.")
+                    continue
+                started[name] = Entry(name, None)
+                with suppress(OSError):  # loading it will say what is wrong
+                    started[name] = _new_entry(photo, task.done.get(name), result)
+                if started[name]:
+                    yield photo
+        except NesError as error:
+            result.damage = "" if rank else str(error)
+
+    for rows in job.batches(missing(), fail, batch_size or job.batch_size):
         for row in rows:
-            started = work.started.pop(row["file_name"], Entry(row["file_name"], None))
-            work.result.entries.append(replace(started, row=row, time=time.time()))
-        result, work.result = work.result, Result(task.part, task.source, damage=work.result.damage)
+            entry = started.get(row["file_name"]) or Entry(row["file_name"], None)
+            result.entries.append(replace(entry, row=row, time=time.time()))
+            started[entry.file_name] = None
         yield replace(result, damage="")
-    yield replace(work.result, is_last=True)
+        result = Result(task.part, task.source, damage=result.damage)
+    yield replace(result, is_last=True)
 
 
 def do_tasks(job: Job, tasks: Iterable[Task]) -> Iterator[Result]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,10 +40,9 @@ class PhotoSet:
     place: str  # an absolute path or an address, without any login
     files: Sequence[Input] = ()
     stream: Callable[[Fail], Iterator[Input]] | None = field(default=None, repr=False)
-    prefix: str = ""  # what each file name opens with: a shard's name and a slash
+    prefix: str = ""  # what each streamed photo's name opens with: a shard's name and a slash
     is_folder: bool = False
     version: str | None = None  # changes with a shard's content, where its file system can tell
-    size_digest: str = ""  # stays the same when a shard is moved
     exclude: Sequence[str] = ()  # the patterns by which some of its photos were left out
 
     @property
@@ -52,10 +50,16 @@ class PhotoSet:
         """What a message calls it."""
         return self.prefix.rstrip("/") or self.place
 
+    @property
+    def shard(self) -> str | None:
+        """The name of a shard's file, which is empty for a dataset and None for files."""
+        return Path(self.prefix).name if self.stream else None
+
     def photos(self, fail: Fail) -> Iterator[Input]:
         """Yield the photos. One that is unusable goes to `fail`, and a damaged stream raises `NesError`."""
-        streamed = self.stream(lambda name, reason: fail(self.prefix + name, reason)) if self.stream else ()
-        return (photo._replace(file_name=self.prefix + photo.file_name) for photo in chain(self.files, streamed))
+        yield from self.files
+        for photo in self.stream(lambda name, reason: fail(self.prefix + name, reason)) if self.stream else ():
+            yield photo._replace(file_name=self.prefix + photo.file_name)
 
 
 def is_excluded(name: str, patterns: Sequence[str]) -> bool:
@@ -95,7 +99,7 @@ def shard_sets(
             stream = partial(_shard_inputs, shard, prefix, exclude, captions)
             version = shard.version and digest(shard.version, *reading, captions and captions.encoding)
             place = f"{shard.place}#{shard.split}" if shard.split else shard.place
-            sets.append(PhotoSet(place, (), stream, prefix, False, version, digest(shard.size, *reading), exclude))
+            sets.append(PhotoSet(place, (), stream, prefix, False, version, exclude))
     if not sets:
         raise NesError(f"There are no shards in {', '.join(sources)}, but for excluded ones.")
     return sets
@@ -145,7 +149,7 @@ def dataset_set(name: str, split: str, exclude: Sequence[str] = ()) -> PhotoSet:
 
 def file_set(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] = ()) -> PhotoSet:
     """Return each photo once, named relative to `root` where that is a folder that was given."""
-    found: dict[Path, None] = {}
+    found: dict[str, Path] = {}
     unread = []
     for path in map(Path, paths):
         refuse_inside_library(path)
@@ -155,7 +159,7 @@ def file_set(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] = (
             if picture.suffix.lower() in UNREAD_ENDINGS and picture != path:
                 unread.append(picture)
             else:
-                found[picture] = None
+                found.setdefault(os.path.abspath(picture), picture)
     if unread:
         message = '%d files are left out: %s. RAW and JPEG XL need pip install ".[raw]", and JPEG 2000 is not read.'
         logger.warning(message, len(unread), some(unread))
@@ -163,9 +167,8 @@ def file_set(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] = (
         raise NesError(
             f"There are no photos in {', '.join(map(str, paths))}{', but for excluded ones' * bool(exclude)}."
         )
-    if not any(path.exists() for path in found):
-        raise NesError(f"{next(iter(found))} does not exist.")
-    names = [path if root == Path() else Path(os.path.relpath(path, root)) for path in found]
-    files = [Input(name.as_posix(), path.absolute()) for name, path in zip(names, found, strict=True)]
-    place = os.sep if all(map(Path.is_absolute, names)) else str(root.resolve())
-    return PhotoSet(place, files, is_folder=root != Path())
+    if not any(path.exists() for path in found.values()):
+        raise NesError(f"{next(iter(found.values()))} does not exist.")
+    names = {path: path if root == Path() else Path(os.path.relpath(path, root)) for path in found.values()}
+    files = [Input(name.as_posix(), path.absolute()) for path, name in names.items()]
+    return PhotoSet(str(root.resolve()), files, is_folder=root != Path())

@@ -18,6 +18,11 @@ def encode_text(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
+def filled(row: Row) -> Row:
+    """Return a row without its empty cells."""
+    return {name: value for name, value in row.items() if value is not None}
+
+
 def flat(rows: Iterable[Row]) -> list[Row]:
     """Return the rows, with each that holds a photo's several `rows` replaced by those."""
     return [one for row in rows for one in row.get("rows", [row])]
@@ -95,8 +100,8 @@ class Output(ABC):
         return row
 
     def is_as_written(self, present: Row | None, row: Row) -> bool:
-        """Return whether what `read` gave for a photo is the row that was written."""
-        return present == self.as_stored(row)
+        """Return whether what `read` gave for a photo is the row that was written. A null is no value."""
+        return present is not None and filled(present) == filled(self.as_stored(row))
 
     def status(self) -> list[int] | None:
         """Return what changes whenever the file does, or None if there is no file."""

@@ -62,8 +62,15 @@ class Csv(LineOutput):
         """Return whether the cells are the row's, in those of its columns that the user has not deleted."""
         values = {column_key(name): value for name, value in row.items()}
         return present is not None and all(
-            _is_same_cell(present.get(name, ""), values.get(name)) for name in {*self._saved_columns, *present}
+            _is_same_cell(present.get(name, ""), values.get(name))
+            for name in {*self._saved_columns, *present}
+            if not self._is_row_number(name, present.get(name, ""))
         )
+
+    def _is_row_number(self, column: str, cell: str) -> bool:
+        """pandas saves its index as a first column without a name, and calls that "Unnamed: 0" on the next save."""
+        opens_unnamed = not self._saved_columns[0].removeprefix("unnamed0")
+        return opens_unnamed and column.startswith("unnamed") and cell.removesuffix(".0").isdecimal()
 
     def add_columns(self, names: Sequence[str]) -> None:
         """Add the columns that the header lacks, at its end."""

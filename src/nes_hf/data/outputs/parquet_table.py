@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nes_hf.data.outputs.base import Output, Row, columns_of, encode_text, keyed, spliced
+from nes_hf.data.outputs.base import Output, Row, columns_of, encode_text, filled, keyed, spliced
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.storage import replacing
 
@@ -22,17 +22,31 @@ def column_types() -> dict[str, Any]:
     return types | dict.fromkeys(("truncated", "review"), pa.bool_())
 
 
+def is_our_column(name: str, kind: Any) -> bool:
+    """Return whether a column has one of our names, and holds text only if ours does."""
+    ours = column_types().get(name)
+    return ours is not None and str(kind).endswith("string") == (str(ours) == "string")
+
+
 def write_parquet(path: Path, rows: Sequence[Row], columns: Sequence[str] = (), types: Row | None = None) -> None:
     """Write rows, whole or not at all, with at least these columns. `types` are those of the user's own columns."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    types = (types or {}) | column_types()
-    with loading(f"the rows of {path}"):
-        names = dict.fromkeys([*columns, *columns_of(rows)])
-        table = pa.table({name: pa.array([row.get(name) for row in rows], types.get(name)) for name in names})
+    types, arrays = column_types() | (types or {}), {}
+    for name in dict.fromkeys([*columns, *columns_of(rows)]):
+        values, kind = [row.get(name) for row in rows], types.get(name)
+        try:
+            if kind and pa.types.is_list(kind) and any(isinstance(value, str) for value in values):
+                raise TypeError("Arrow would make a text a list of its letters")
+            arrays[name] = pa.array(values, kind)
+        except (TypeError, ValueError) as error:
+            raise NesError(
+                f"The column {name!r} of {path} holds values of another type than nes-hf writes there. "
+                "Rename that column, and run the command again."
+            ) from error
     with replacing(path) as draft:
-        pq.write_table(table, draft)
+        pq.write_table(pa.table(arrays), draft)
 
 
 def read_types(path: Path) -> Row:
@@ -49,7 +63,7 @@ def read_parquet(path: Path) -> list[Row]:
 
     with loading(str(path)):
         rows = pq.read_table(path, columns=list(read_types(path))).to_pylist(maps_as_pydicts="lossy")
-    return [{name: value for name, value in row.items() if value is not None} for row in rows]
+    return list(map(filled, rows))
 
 
 class Parquet(Output):
@@ -84,7 +98,9 @@ class Parquet(Output):
         new = {key: list(map(self.as_stored, own)) for key, own in rows.items()}
         whole = spliced(((row.get("file_name"), row) for row in self._load()), new)
         types = read_types(self.path) if self.path.exists() else {}
-        write_parquet(self.path, whole, [*self.columns, *types], types)
+        ours = {*self.columns, *columns_of(row for own in new.values() for row in own)}
+        theirs = {name: kind for name, kind in types.items() if name not in ours}
+        write_parquet(self.path, whole, [*self.columns, *types], theirs)
 
     def add_columns(self, names: Sequence[str]) -> None:
         """Write the table again if it lacks one of these columns."""

@@ -15,8 +15,13 @@ from nes_hf.modeling.storage import replacing
 EXISTING = ("skip", "append", "prepend", "replace")
 JOINING = ("append", "prepend")
 # Under this key a row notes what became of it: the sidecar's whole `text`, the part of that which is the user's `own`,
-# and `how` the two were joined.
+# `how` the two were joined, and any text of the user's that was `replaced`. After --overwrite, `own` `gives_way`.
 NOTE = "sidecar"
+
+
+def note_before(text: str, earlier: Row | None, takes_back: bool) -> Row:
+    """Return the note of the row that gives way or else one by which the sidecar's whole text is the user's."""
+    return earlier[NOTE] if earlier and takes_back else {"own": text, "how": "skip"}
 
 
 def _as_tag(words: str) -> re.Pattern[str]:
@@ -106,27 +111,36 @@ class Sidecars(Output):
         """Return whether the sidecar's text is what the row left there."""
         return NOTE in row and (present["caption"] if present else "") == row[NOTE]["text"]
 
-    def _note(self, row: Row, text: str, earlier: Row | None) -> Row:
-        """What a sidecar's `text` becomes with this row, in place of the `earlier` one's caption."""
-        own, how = (earlier[NOTE]["own"], earlier[NOTE]["how"]) if earlier else (text, "skip")
-        how, line = how if self.existing == "skip" else self.existing, self.line(row)
-        if row.get("review") or (own and how == "skip"):
-            return {"text": own, "own": own, "how": how}
-        if how in JOINING:
-            return {"text": joined(own, line, how, self.prefix, self.suffix), "own": own, "how": how}
-        if own not in ("", line):
-            self.keep_replaced(row["file_name"], own)
-        return {"text": line, "own": "", "how": how}
+    def _note(self, row: Row, before: Row, held: str = "", follows: bool = False) -> Row:
+        """What a sidecar's text becomes with this row, after the note `before`.
 
-    def given_up(self, file_name: str, present: Row, row: Row | None) -> Row:
-        """Return a row by which a sidecar's whole text counts as ours, once the user's part of it is kept aside."""
-        note = row[NOTE] if row else {}
-        if own := note["own"] if present["caption"] == note.get("text") else present["caption"]:
-            self.keep_replaced(file_name, own)
-        return {"file_name": file_name, NOTE: note | {"text": present["caption"], "own": "", "how": "replace"}}
+        `held` is the caption in the photo itself, which is the user's text if the sidecar `follows` the photo.
+        """
+        own, line, replaced = held if follows else before["own"], self.line(row), before.get("replaced")
+        # An earlier --existing was said of the text that was there then.
+        how = before["how"] if self.existing == "skip" and own in (before["own"], replaced) else self.existing
+        if row.get("review"):
+            return {"text": own or held, "own": own or held, "how": how if own else "skip"}
+        if before.get("gives_way") and own != held:
+            self.keep_replaced(row["file_name"], own)
+            own = held
+        if own and how != "replace":
+            text = own if how == "skip" else joined(own, line, how, self.prefix, self.suffix)
+            return {"text": text, "own": own, "how": how}
+        if own not in (line, replaced):
+            self.keep_replaced(row["file_name"], own)
+        return {"text": line, "own": "", "how": how, "replaced": own or replaced}
+
+    def given_up(self, present: Row, row: Row) -> Row:
+        """Return a row by which a sidecar's whole text gives way to the next caption."""
+        note = row.get(NOTE, {})
+        own = note["own"] if present["caption"] == note.get("text") else present["caption"]
+        return row | {NOTE: note | {"text": present["caption"], "own": own, "how": "skip", "gives_way": True}}
 
     def keep_replaced(self, file_name: str, caption: str) -> None:
         """Add a text that nes-hf did not write to this run's one backup, before it is replaced."""
+        if not caption:
+            return
         line = json.dumps({"file_name": file_name, "caption": caption}).encode() + b"\n"
         if self._backup:
             return append_bytes(self._backup, line)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nes_hf.data.folders import PICTURE_ENDINGS
 from nes_hf.data.outputs.base import Row
-from nes_hf.data.outputs.sidecars import NOTE, Sidecars
+from nes_hf.data.outputs.sidecars import NOTE, Sidecars, note_before
 from nes_hf.modeling.errors import NesError, loading
 
 _MARK = "\ufeff"
@@ -54,7 +54,7 @@ class TextSidecars(Sidecars):
     def compose(self, row: Row, earlier: Row | None, takes_back: bool) -> Row:
         """Join the row's caption to the text that is there, or put it in that text's place."""
         mark, text, end = self._parts(name := row["file_name"])
-        note = self._note(row, text, earlier if takes_back else None)
+        note = self._note(row, note_before(text, earlier, takes_back))
         if note["text"] == text:
             return row | {NOTE: note}
         if "\0" in note["own"] or (_NOT_UTF_8.search(note["own"]) and not self.line(row).isascii()):

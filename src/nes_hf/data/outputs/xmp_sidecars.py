@@ -1,5 +1,6 @@
 """An XMP sidecar beside each photo, for photo libraries. The photo itself is never written to."""
 
+import re
 import textwrap
 import zlib
 from collections.abc import Collection
@@ -7,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nes_hf.data.outputs.base import Row
-from nes_hf.data.outputs.sidecars import NOTE, Sidecars
+from nes_hf.data.outputs.sidecars import NOTE, Sidecars, note_before
 from nes_hf.data.xmp import Sidecar, sidecar_path
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import checksum
@@ -20,11 +21,15 @@ def alt_text_of(row: Row) -> str:
     return textwrap.shorten(row["caption"], LONGEST_ALT_TEXT, placeholder="…")
 
 
+def _tag_key(tag: str) -> str:
+    return re.sub(r"\W", "", tag.casefold())
+
+
 class XmpSidecars(Sidecars):
     """`photo.jpg.xmp`, with the caption, alt text and tags beside all that it or its photo held.
 
-    A row's note also has the `alt_text` and `tags` that it added. If it made the file, it has that file's `crc`, and
-    that of any `photo.xmp` which it `copied`.
+    A row's note also has the `alt_text` and `tags` that it added, and the tags that the user ever `removed`. If it
+    made the file, it has that file's `crc`, and that of any `photo.xmp` which it `copied`.
     """
 
     adds_to_users_text = True  # since alt text and tags go beside it
@@ -54,12 +59,12 @@ class XmpSidecars(Sidecars):
         note, found = row[NOTE], present or {"alt_text": "", "tags": ()}
         return note.get("alt_text") in (None, found["alt_text"]) and set(note.get("tags", ())) <= set(found["tags"])
 
-    def given_up(self, file_name: str, present: Row, row: Row | None) -> Row:
+    def given_up(self, present: Row, row: Row) -> Row:
         """Give up the description. Alt text and tags that the user edited stay theirs."""
-        note = super().given_up(file_name, present, row)[NOTE]
+        note = super().given_up(present, row)[NOTE]
         alt_text = present["alt_text"] if present["alt_text"] == note.get("alt_text") else None
         tags = [tag for tag in note.get("tags", ()) if tag in present["tags"]]
-        return {"file_name": file_name, NOTE: note | {"alt_text": alt_text, "tags": tags, "crc": None}}
+        return row | {NOTE: note | {"alt_text": alt_text, "tags": tags}}
 
     def _is_untouched(self, file_name: str, row: Row | None) -> bool:
         """Whether nes-hf made the sidecar, and nothing has written to it since."""
@@ -77,9 +82,11 @@ class XmpSidecars(Sidecars):
         # A sidecar that is ours alone starts again from the photo, whose own metadata may have changed.
         is_new = not exists or (takes_back and self._is_untouched(name, earlier))
         sidecar = (Sidecar.new if is_new else Sidecar.open)(self.path / name)
-        if is_new and earlier and takes_back:
-            earlier = earlier | {NOTE: before | {"own": sidecar.caption}}
-        note = self._note(row, sidecar.caption, earlier if takes_back else None)
+        needs_held = takes_back and (is_new or before.get("gives_way") or row.get("review"))
+        held = (sidecar if is_new else Sidecar.new(self.path / name)).caption if needs_held else ""
+        note = self._note(row, note_before(sidecar.caption, earlier, takes_back), held, is_new and takes_back)
+        had = earlier.get("tags", ()) if earlier and not (is_new or earlier.get("review")) else ()
+        note["removed"] = sorted({*before.get("removed", ()), *map(_tag_key, had)} - set(map(_tag_key, sidecar.tags)))
         if row.get("review") and is_new:
             self._composed[name] = None
             return row | {NOTE: note | {"text": ""}}
@@ -90,7 +97,8 @@ class XmpSidecars(Sidecars):
         if sidecar.alt_text in ("", None if is_new else before.get("alt_text")):
             sidecar.set_alt_text("" if row.get("review") else alt_text_of(row))
             note["alt_text"] = sidecar.alt_text
-        note["tags"] = sidecar.add_tags(() if row.get("review") else row.get("tags", ()))
+        tags = () if row.get("review") else row.get("tags", ())
+        note["tags"] = sidecar.add_tags(tag for tag in tags if _tag_key(tag) not in note["removed"])
         if earlier or not row.get("review"):
             self._composed[name] = content = sidecar.to_bytes()
             note |= {"crc": zlib.crc32(content), "copied": self._copied(name)} if is_new else {}
@@ -112,6 +120,8 @@ class XmpSidecars(Sidecars):
         shares = {sidecar.caption, *sidecar.tags} & {hidden.caption, *hidden.tags} - {"", *note.get("old_tags", ())}
         may_hide = is_bare or not shares
         is_ours = sidecar.caption == note.get("text", sidecar.alt_text) and not note.get("own")
+        added = note.get("alt_text"), set(note.get("old_tags", ()))
+        is_ours_alone = is_bare and is_ours and added == (sidecar.alt_text, set(sidecar.tags))
         restores = may_hide and is_ours and note.get("how") != "replace" and hidden.caption not in ("", sidecar.caption)
         if restores:
             sidecar.set_caption(hidden.caption)
@@ -120,4 +130,7 @@ class XmpSidecars(Sidecars):
             self._save(file_name, sidecar.to_bytes())
         if is_bare and "old_tags" in note:
             note["tags"] = [tag for tag in note["old_tags"] if tag not in hidden.tags]
+        if is_ours_alone:
+            note |= {"crc": checksum(target), "copied": self._copied(file_name)}
+            note |= {"replaced": hidden.caption} if note["how"] == "replace" else {}
         return row and row | {NOTE: note}, restores and self.existing != "skip"
