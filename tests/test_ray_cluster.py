@@ -1,6 +1,6 @@
 """A Ray cluster that was started apart from the command, on the loopback address."""
 
-import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -8,36 +8,39 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-DRIVER = """
-import json, os, sys
+from nes_hf import NesError
+from nes_hf.captioning import ray_workers
 from nes_hf.captioning.jobs import CaptionJob
 from nes_hf.captioning.tasks import Task
 from nes_hf.data.inputs import Input, PhotoSet
-import nes_hf.captioning.ray_workers as workers
 
-class Echo(CaptionJob):
-    def batches(self, photos, fail, batch_size):
-        for photo in photos:
-            if photo.photo == b"deadly":
-                os._exit(1)
-            yield [{"file_name": photo.file_name, "caption": [os.environ.get(name) for name in SETTINGS]}]
 
-SETTINGS = ["HF_HUB_OFFLINE", "HF_TOKEN"]
-workers.RETRIES = 1
-tasks = [Task(PhotoSet(name, [Input(name, name.encode())]), part=name) for name in ("deadly", "fine")]
-results = list(workers.do_on_ray(Echo("none", {}), tasks, sys.argv[1], workers=1))
-rows = [entry.row for result in results for entry in result.entries]
-print(json.dumps({"rows": rows, "damaged": [result.part for result in results if result.damage]}))
-"""
+def drive(address, environment):
+    class Echo(CaptionJob):  # in here, so that Ray sends its code
+        def batches(self, photos, fail, batch_size):
+            for photo in photos:
+                if photo.photo == b"deadly":
+                    os._exit(1)
+                settings = [os.environ.get(name) for name in ("HF_HUB_OFFLINE", "HF_TOKEN")]
+                yield [{"file_name": photo.file_name, "caption": settings}]
+
+    os.environ.clear()
+    os.environ.update(environment)
+    ray_workers.RETRIES = 1
+    tasks = [Task(PhotoSet(name, [Input(name, name.encode())]), part=name) for name in ("deadly", "fine")]
+    return list(ray_workers.do_on_ray(Echo("none", {}), tasks, address, workers=1))
 
 
 @pytest.fixture
 def cluster(tmp_path_factory):
-    pytest.importorskip("ray")
+    if not find_spec("ray"):  # which is not imported, since it reads its settings then
+        pytest.skip("Ray is not installed")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     home, logs = tmp_path_factory.mktemp("home"), Path(f"/tmp/ray-{port}")  # a socket's path has to be short
@@ -62,13 +65,15 @@ def cluster(tmp_path_factory):
 def test_it_needs_its_token_gets_the_settings_and_gives_up_on_a_deadly_shard(cluster):
     address, environment, logs = cluster
 
-    def drive(**more):
-        command = [sys.executable, "-c", DRIVER, address]
-        return subprocess.run(command, env=environment | more, capture_output=True, text=True, timeout=300)
+    def driven(**more):
+        """In a fork, which has PyTorch imported already."""
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return pool.submit(drive, address, environment | more).result(300)
 
-    assert "needs its token" in drive().stderr
-    done = drive(RAY_AUTH_TOKEN="0" * 64, HF_HUB_OFFLINE="1", HF_TOKEN="a-secret-token")
-    assert done.returncode == 0, done.stderr[-3000:]
-    expected = {"rows": [{"file_name": "fine", "caption": ["1", "a-secret-token"]}], "damaged": ["deadly"]}
-    assert json.loads(done.stdout.splitlines()[-1]) == expected
+    with pytest.raises(NesError, match="needs its token"):
+        driven()
+    results = driven(RAY_AUTH_TOKEN="0" * 64, HF_HUB_OFFLINE="1", HF_TOKEN="a-secret-token")
+    rows = [entry.row for result in results for entry in result.entries]
+    assert rows == [{"file_name": "fine", "caption": ["1", "a-secret-token"]}]
+    assert [result.part for result in results if result.damage] == ["deadly"]
     assert not [path for path in logs.rglob("*") if path.is_file() and b"a-secret-token" in path.read_bytes()]

@@ -184,19 +184,8 @@ def test_ray_gives_the_same_rows_when_a_worker_and_then_the_driver_are_killed(ch
         write_tar(folder / f"{number:05d}.tar", [photo.read_bytes() for photo in photos] * 3)
     nes_hf.caption_photos(folder, checkpoint, tmp_path / "plain")
     out = tmp_path / "out"
-    command = [
-        sys.executable,
-        "-m",
-        "nes_hf",
-        "caption",
-        folder,
-        "--model",
-        checkpoint,
-        "--output",
-        out,
-        "--ray",
-        "local",
-    ]
+    command = [sys.executable, "-m", "nes_hf", "caption", folder, "--model", checkpoint, "--output", out]
+    command += ["--ray", "local"]
 
     def wait_for_parts(driver, count):
         deadline = time.monotonic() + 240
@@ -212,8 +201,10 @@ def test_ray_gives_the_same_rows_when_a_worker_and_then_the_driver_are_killed(ch
             found for process in (driver, *family) for found in process.net_connections() if found.status == "LISTEN"
         ]
         assert sockets and {found.laddr.ip.removeprefix("::ffff:") for found in sockets} <= {"127.0.0.1", "::1"}
-        next(process for process in family if "MapWorker" in " ".join(process.cmdline())).kill()
-        wait_for_parts(driver, 6)
+        # Killing the one that is further on would only make the test wait for the other to load its model.
+        workers = [process for process in family if "MapWorker" in " ".join(process.cmdline())]
+        min(workers, key=lambda worker: worker.cpu_times().user).kill()
+        wait_for_parts(driver, len(list(out.glob("*.parquet"))) + 3)
     finally:
         family = driver.children(recursive=True) if driver.poll() is None else []
         for process in (driver, *family):
