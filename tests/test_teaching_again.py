@@ -80,3 +80,21 @@ def test_listed_names_take_the_place_of_those_found_in_sentences(cli, tmp_path):
     (tmp_path / "text.csv").write_text("id,line\n1,A striped quib on a bed.\n2,A striped quib on the grass.\n")
     files = ["--terms", tmp_path / "names.txt", "--captions", tmp_path / "text.csv", "--column", "line"]
     assert "1 names and 2 sentences" in cli("teach", *files, "--model", BASE, "--output", tmp_path / "taught")[1]
+
+
+def test_lessons_move_to_a_model_with_the_same_encoder_with_their_correction(teach, tmp_path):
+    old = nes_hf.load_model(STORED / "made" / "taught").memory.lessons
+    assert teach("birds.txt", "wren", lessons_from=STORED / "made" / "taught").keys() >= {"beagle", "pony", "wren"}
+    moved = nes_hf.load_model(tmp_path / "taught").memory.lessons
+    assert moved.sentences.counts == old.sentences.counts and moved.names.names[:4] == old.names.names
+    assert torch.equal(moved.sentences.hubness, old.sentences.hubness) and old.sentences.hubness.any()
+
+
+def test_lessons_move_to_another_encoder_once(cli, checkpoint, photos, tmp_path):
+    command = ["teach", "--lessons-from", STORED / "made" / "taught", "--output", tmp_path / "new", "--domain-only"]
+    for _ in range(2):
+        status, output, messages = cli(*command, "--model", checkpoint)
+        assert status == 0 and "4 names and 3 sentences" in output and "--photos again" in messages
+    model = nes_hf.load_model(tmp_path / "new")
+    assert "beagle" in model.caption(photos[0])[0].caption and len(model.memory.lessons.given) == 2
+    assert "was taught nothing" in cli("teach", "--lessons-from", BASE, "--output", tmp_path / "new")[2]

@@ -12,6 +12,7 @@ def add_teach_flags(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf teach`."""
     parser.add_argument("--terms", help="names: one a line as name,parent,description, or an export or a label file")
     parser.add_argument("--captions", help="sentences of your domain: a caption file or a Hub dataset id")
+    parser.add_argument("--lessons-from", metavar="MODEL", help="teach all that another model was taught")
     parser.add_argument("--photos", help="unlabelled photos, to correct for what lies near every photo")
     parser.add_argument("--output", required=True, help="a new folder, or a taught one to add to")
     parser.add_argument("--domain-only", action=BooleanOptionalAction, help="take every photo to be of the domain")

@@ -8,7 +8,7 @@ import torch
 
 from nes_hf.data.folders import some
 from nes_hf.data.name_lists import name_key
-from nes_hf.modeling.lessons import Lesson, Lessons, Name, count_sentences
+from nes_hf.modeling.lessons import Lesson, Lessons, Name, TaughtNames, TaughtSentences, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.preparation.hubness import hubness
 from nes_hf.teaching.names import name_hubness, prepare_names
@@ -45,6 +45,13 @@ def _merged(earlier: Sequence[Lesson], new: Sequence[Lesson]) -> list[Lesson]:
     return sorted([*kept, *new], key=lambda lesson: not lesson.sentences)  # so that listed names overrule found ones
 
 
+def _corrections(taught: TaughtNames | TaughtSentences | None) -> dict[str, float]:
+    if taught is None:
+        return {}
+    keys = _keys(taught.names) if isinstance(taught, TaughtNames) else taught.texts
+    return dict(zip(keys, taught.hubness.tolist(), strict=True))
+
+
 def _hubness(
     keys: Sequence[str],
     earlier: Mapping[str, float],
@@ -60,14 +67,21 @@ def _hubness(
 
 
 def add_lessons(
-    model: NesModel, new: Sequence[Lesson], photos: torch.Tensor | None = None, domain_only: bool | None = None
+    model: NesModel,
+    new: Sequence[Lesson],
+    photos: torch.Tensor | None = None,
+    domain_only: bool | None = None,
+    taken: Lessons | None = None,
 ) -> Lessons:
-    """Return a model's lessons with these added, leaving the model as it is.
+    """Return a model's lessons with these added, and any that are `taken` from another, leaving the model as it is.
 
-    `photos` are the features of unlabelled photos. They correct the new lessons or, if there are none, all.
+    `photos` are the vectors of unlabelled photos. They correct the new lessons or, if there are none, all.
     """
-    earlier = model.memory.lessons or Lessons([])
-    given = _merged(earlier.given, new)
+    taken = taken or Lessons([])
+    earlier = model.memory.lessons or Lessons([], domain_only=taken.domain_only)
+    # Where both models were taught from one file, this model's version of it stays.
+    others = [other for other in taken.given if not any(_is_version_of(own, other) for own in (*earlier.given, *new))]
+    given = _merged(earlier.given, new := [*others, *new])
     lessons = Lessons(given, domain_only=earlier.domain_only if domain_only is None else domain_only)
     lessons.trained_decoder = earlier.trained_decoder
     pictured, features = ([], torch.empty(0)) if photos is None else (new or given, photos)
@@ -78,7 +92,7 @@ def add_lessons(
         names = old if old and is_same else prepare_names(model, lists)
         correction = _hubness(
             _keys(names.names),
-            dict(zip(_keys(old.names), old.hubness.tolist(), strict=True)) if old else {},
+            _corrections(taken.names) | _corrections(old),
             {key for lesson in pictured for key in _keys(lesson.names)},
             lambda rows: name_hubness(names.vectors[rows], features),
         )
@@ -90,7 +104,7 @@ def add_lessons(
         sentences = before if before and is_same else prepare_sentences(model.encoder, counts)
         correction = _hubness(
             sentences.texts,
-            dict(zip(before.texts, before.hubness.tolist(), strict=True)) if before else {},
+            _corrections(taken.sentences) | _corrections(before),
             count_sentences(pictured),
             lambda rows: hubness(sentences.vectors[rows].split(8192), features),
         )

@@ -105,6 +105,18 @@ def _resume(folder: Path, base: str | Path | None, **loading: Any) -> tuple[NesM
     return model, [lesson for lesson in (other.memory.lessons or Lessons([])).given if lesson.source not in known]
 
 
+def _lessons_of(name: str | Path, model: NesModel, has_photos: bool) -> Lessons:
+    """Another model's lessons. Its vectors, and so its correction from photos, hold only for the same encoder."""
+    other = load_model(name, device="cpu")
+    if not (lessons := other.memory.lessons):
+        raise NesError(f"{name} was taught nothing, so --lessons-from has nothing to take.")
+    if other.parts.encoder.fingerprint == model.parts.encoder.fingerprint:
+        return lessons
+    if not has_photos and any(part and part.hubness.any() for part in (lessons.names, lessons.sentences)):
+        logger.info("%s has another encoder, and stores no photos. Give --photos again for their correction.", name)
+    return Lessons(lessons.given, domain_only=lessons.domain_only)
+
+
 def _claim_source(model: NesModel, name: str | Path, split: str | None, column: str | None) -> str:
     """Each column of a file is a lesson of its own. The first that is chosen corrects a reading without one."""
     unchosen, chosen = source_digest(name, split), source_digest(name, split, column)
@@ -121,13 +133,14 @@ def teach(
     terms: str | Path | None = None,
     column: str | None = None,
     captions: Source | str | Path | None = None,
+    lessons_from: str | Path | None = None,
     photos: str | Path | None = None,
     domain_only: bool | None = None,
     encoding: str = "utf-8",
     overwrite: bool = False,
     **loading: Any,
 ) -> Taught:
-    """Save a checkpoint that also knows the names in `terms` and the sentences in `captions`, or add them to one."""
+    """Save or add to a checkpoint that knows the names in `terms`, the sentences in `captions` and `lessons_from`'s."""
     folder, source = Path(output), Source.of(captions) if captions else None
     if source and column and not terms:
         source = replace(source, column=column)
@@ -145,7 +158,8 @@ def teach(
             loaded, new = _resume(folder, model, **loading)
         else:
             loaded, new = load_model(model or STARTER, trainable=True, **loading), []
-        if not (listed or counts or loaded.memory.lessons):
+        taken = _lessons_of(lessons_from, loaded, bool(paths)) if lessons_from else None
+        if not (listed or counts or taken or loaded.memory.lessons):
             raise NesError("Give names with --terms, sentences with --captions, or both.")
         if terms:
             new.append(Lesson(_claim_source(loaded, terms, None, column), listed))
@@ -153,7 +167,7 @@ def teach(
             names = [] if terms else names_in(loaded, counts)
             new.append(Lesson(_claim_source(loaded, source.name, source.split, source.column), names, counts))
         paths, features = embed_sample(loaded.encoder, paths) if paths else ([], None)
-        loaded.remember(lessons=(lessons := add_lessons(loaded, new, features, domain_only)))
+        loaded.remember(lessons=(lessons := add_lessons(loaded, new, features, domain_only, taken)))
         taught = review(loaded)
         write_card(loaded)
         loaded.save_pretrained(folder)
