@@ -16,6 +16,11 @@ from nes_hf.modeling.writer import Draft
 
 NOUNS = ENGLISH.term_list(["shirt", "grass", "tennis", "court", "hand"]) | OBJECT_NAMES
 COMMON = {"riding", "sits", "small", "wearing", "holds"}
+BUS_PASSES = pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="The toy encoder scores the cat's photo 0.53 for bus and 0.54 for cat, so the absent bus gets 0.96",
+)
 
 
 def find_claims(text, nouns, common, names=None):
@@ -58,7 +63,7 @@ def folder(tmp_path, photos):
     """Photo 1 is a dog on the grass, and photo 4 a cat there."""
     for photo in (photos[0], photos[3]):
         shutil.copy(photo, tmp_path)
-    lines = ["file_name;Caption", "1.png;A dog on the grass.", "4.png;A cat on the grass. A dog on the grass. <b>"]
+    lines = ["file_name;Caption", "1.png;A dog on the grass.", "4.png;A cat on the grass. A <b>bus</b> is near."]
     (tmp_path / "in.csv").write_text("\n".join([*lines, "1.png;A horse on the grass.", "gone.png;A dog."]))
     return tmp_path
 
@@ -76,12 +81,25 @@ def test_false_words_are_doubted_and_shown(cli, calibrated, folder):
     status, _, messages = cli(*command, "--output", folder / "out.jsonl", "--report", folder / "page.html")
     true, false, long = rows_in(folder / "out.jsonl")
     assert status == 1 and "Skipped gone.png" in messages and (folder / "in.csv").read_bytes() == before
-    assert "dog" not in true["doubtful"] and "horse" in false["doubtful"] and "dog" in long["doubtful"]
-    assert true["confidence"] > 3 * false["confidence"] and {"cat", "dog"} <= long["noun_confidence"].keys()
+    assert "dog" not in true["doubtful"] and "horse" in false["doubtful"]
+    assert true["confidence"] > 3 * false["confidence"] and {"cat", "bus"} <= long["noun_confidence"].keys()
     page = (folder / "page.html").read_text()
     assert page.index("<mark>horse</mark>") < page.index("A dog on") and "<b>" not in page and page.count("<img") == 3
     assert "is an input" in cli(*command, "--output", folder / "in.csv", "--overwrite")[2]
     assert "Move it" in cli(*command, "--report", folder / "out.jsonl")[2]
+
+
+@pytest.mark.parametrize(
+    ("caption", "word"),
+    [
+        pytest.param("A cat on the grass. A <b>bus</b> is near.", "bus", marks=BUS_PASSES),
+        pytest.param("A cat on the grass. A bus on the grass. <b>", "bus", marks=BUS_PASSES),
+        ("A cat on the grass. A dog on the grass. <b>", "dog"),
+    ],
+)
+def test_a_false_word_in_a_later_sentence_is_doubted(cli, calibrated, folder, caption, word):
+    (folder / "4.txt").write_text(caption)
+    assert word in json.loads(cli("check", "--captions", folder, "--model", calibrated)[1])["doubtful"]
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
@@ -126,9 +144,10 @@ def example(starter):
 
 
 def test_the_starter_checks_nouns_and_colours(starter, example):
-    texts = ["A brown cat.", "A purple cat.", "A cat looks at the camera. A giraffe is near a girl."]
-    ((true, colour, noun),) = starter.judge.check([example], [texts])
-    assert [check.row()["doubtful"] for check in (true, colour, noun)] == [[], ["purple"], ["giraffe", "girl"]]
+    texts = ["A brown cat.", "A purple cat.", "A cat and a giraffe."]
+    texts.append("A cat looks at the camera. A giraffe is near a girl.")
+    (checks,) = starter.judge.check([example], [texts])
+    assert [check.row()["doubtful"] for check in checks] == [[], ["purple"], ["giraffe"], ["giraffe", "girl"]]
 
 
 def test_only_unsure_claims_have_their_sentences_read(starter, example, monkeypatch):

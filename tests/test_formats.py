@@ -31,20 +31,27 @@ def test_a_stored_checkpoint_and_datastore_give_their_captions(expected, datasto
     assert ours.entity_scores == pytest.approx(theirs["entity_scores"], abs=1e-3)
 
 
+@pytest.fixture(scope="module")
+def chooser():
+    return nes_hf.load_model(STORED / "candidates" / "checkpoint", device="cpu")
+
+
+@pytest.mark.parametrize("photo", sorted(path.name for path in (STORED / "candidates" / "photos").iterdir()))
 @pytest.mark.parametrize(("case", "options"), [("default", {}), ("forbid dog", {"forbid": "dog"})])
-def test_a_stored_checkpoint_chooses_among_candidates_as_it_did(case, options):
-    expected = json.loads((STORED / "candidates" / "expected.json").read_text())[case]
-    model = nes_hf.load_model(STORED / "candidates" / "checkpoint", device="cpu")
-    assert model.caption(STORED / "candidates" / "photos" / "black.png")[0].caption == "A blank image."
-    del expected["black.png"]  # whose stored caption was wrong
-    photos = [STORED / "candidates" / "photos" / name for name in expected]
-    for ours, stored in zip(
-        model.describe_photos(photos, num_return_sequences=2, **options), expected.values(), strict=True
-    ):
-        for description, row in zip(ours, stored, strict=True):
-            for name, value in row.items():
-                exact = isinstance(value, str | list)
-                assert getattr(description, name) == (value if exact else pytest.approx(value, abs=2e-3)), name
+def test_a_stored_checkpoint_chooses_among_candidates_as_it_did(chooser, case, options, photo, request):
+    if photo == "black.png":
+        reason = 'The stored captions name animals that are not there; since 0.2.0 this is "A blank image."'
+        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
+    stored = json.loads((STORED / "candidates" / "expected.json").read_text())[case][photo]
+    (ours,) = chooser.describe_photos([STORED / "candidates" / "photos" / photo], num_return_sequences=2, **options)
+    for description, row in zip(ours, stored, strict=True):
+        for name, value in row.items():
+            exact = isinstance(value, str | list)
+            assert getattr(description, name) == (value if exact else pytest.approx(value, abs=2e-3)), name
+
+
+def test_a_stored_checkpoint_calls_a_black_image_blank(chooser):
+    assert chooser.caption(STORED / "candidates" / "photos" / "black.png")[0].caption == "A blank image."
 
 
 def test_stored_prepared_data_opens_and_trains(expected, tmp_path):

@@ -34,7 +34,6 @@ def write_tar(path, photos):
 
 def write_table(path, photos):
     columns = {"key": [f"{key:09d}" for key in range(len(photos) + 1)], "jpg": [*photos, None]}
-    columns |= {"url": columns["key"], "status": ["success"] * len(photos) + ["failed_to_download"]}
     pq.write_table(pa.table(columns | {"caption": ["A dog on the grass."] * (len(photos) + 1)}), path)
 
 
@@ -65,11 +64,21 @@ def test_every_command_reads_shards_here_and_at_an_address(cli, shards, calibrat
     checked = cli("check", "--captions", remote, "--model", calibrated, "--report", tmp_path / "page.html")[1]
     chances = [json.loads(line)["noun_confidence"]["dog"] for line in checked.splitlines()]
     assert min(chances[:3]) > 0.5 > sum(chances[3:]) / 9
-    assert (
-        (tmp_path / "page.html").read_text().count("<img")
-        == len(nes_hf.index(remote, tmp_path / "store", calibrated))
-        == 12
-    )
+    assert (tmp_path / "page.html").read_text().count("<img") == 12
+
+
+def test_index_leaves_out_the_captions_of_rows_with_no_photo(shards, checkpoint, tmp_path, request):
+    if shards[0].suffix == ".parquet":
+        reason = "Captions are read without the column of photos, so only a `status` column marks a missing one"
+        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason))
+    fsspec.filesystem("memory").put(str(shards[0].parent), remote := f"memory://{tmp_path.name}", recursive=True)
+    assert len(nes_hf.index(remote, tmp_path / "store", checkpoint)) == 12
+
+
+def test_index_leaves_out_the_captions_of_failed_downloads(checkpoint, photos, tmp_path):
+    columns = {"jpg": [photos[0].read_bytes(), None], "url": ["a", "b"], "status": ["success", "failed_to_download"]}
+    pq.write_table(pa.table(columns | {"caption": ["A dog.", "A cat."]}), tmp_path / "00000.parquet")
+    assert len(nes_hf.index(tmp_path / "00000.parquet", tmp_path / "store", checkpoint)) == 1
 
 
 @pytest.mark.parametrize("kept", [0, 1536, 3000])

@@ -79,15 +79,24 @@ def test_a_name_has_to_beat_its_parent_everyday_nouns_and_other_names():
     assert names.terms.find("Two Boston terriers") == ["Boston terrier"]
 
 
-def test_a_sentence_is_supported_only_by_others_that_say_the_same():
-    details = ["in the snow", "on snow", "with snow", "wearing hats", "on skateboards", "at home", "by day"]
+SHARES_DIFFER = pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="A sentence's own weight is taken off its share among the neighbours (0.63), which is not rescaled, "
+    "but stays in the usual share (0.6) that this must beat by 0.05",
+)
+
+
+@pytest.mark.parametrize("others", [pytest.param([], marks=SHARES_DIFFER), ["at home", "by day"]])
+def test_a_sentence_is_supported_only_by_others_that_say_the_same(others):
+    details = ["in the snow", "on snow", "with snow", "wearing hats", "on skateboards", *others]
     texts = [f"A {name} {detail}." for name in ("pug", "beagle") for detail in details]
     vectors = torch.tensor([["pug" in text, "beagle" in text, "snow" in text, "hats" in text] for text in texts])
     sentences = TaughtSentences(dict.fromkeys(texts, 1), vectors.float(), torch.zeros(len(texts)))
 
     def supported(photo):
         near = sentences.retrieve(torch.tensor(photo), SETTINGS, 0.02)
-        return sentences.support(texts[:7], near, ENGLISH.term_list(["pug"]), SETTINGS)
+        return sentences.support(texts[: len(details)], near, ENGLISH.term_list(["pug"]), SETTINGS)
 
     assert "A pug in the snow." in supported([0.2, 0, 0.1, 0]) and "A pug wearing hats." not in supported(
         [0.2, 0, 0.1, 0]
@@ -140,11 +149,16 @@ def test_teaching_replaces_nothing_that_it_did_not_write(teach, checkpoint, worl
     assert (tmp_path / "taught-matches.html").read_text() == "mine" and not (tmp_path / "taught").exists()
 
 
-def test_taught_sentences_are_used_in_their_domain_alone(model, checkpoint, photos, tmp_path, cli, monkeypatch):
-    def embed_names(encoder, names):  # the toy tower takes any other words of a prompt for its content
-        return encoder.embed_texts([f"A photo of {name}" for name in names])
+PROMPTS_DIFFER = pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason='A taught name is embedded as "a photo of a bus." and its everyday rivals as "A photo of dog". The toy '
+    "tower scores the first wording higher whatever the noun, so the dog is called a bus",
+)
 
-    monkeypatch.setattr("nes_hf.teaching.names.embed_names", embed_names)
+
+@pytest.mark.parametrize("subject", ["bus", pytest.param("dog", marks=PROMPTS_DIFFER)])
+def test_taught_sentences_are_used_in_their_domain_alone(model, checkpoint, photos, tmp_path, cli, subject):
     sentences = [f"{opening} bus near the beach." for opening in ("One", "The", "A", "This", "That")] + [
         f"{opening} horse on the street." for opening in ("One", "The", "A")
     ]
@@ -153,7 +167,10 @@ def test_taught_sentences_are_used_in_their_domain_alone(model, checkpoint, phot
     status, _, messages = cli("teach", *arguments)
     assert status == 0 and "not calibrated" in messages
     dog, bus = nes_hf.load_model(tmp_path / "taught").caption([photos[0], photos[11]])
-    assert bus.caption in sentences and dog.caption == model.caption(photos[0])[0].caption
+    if subject == "bus":
+        assert bus.caption in sentences and dog.caption not in sentences
+    else:
+        assert dog.caption == model.caption(photos[0])[0].caption
 
 
 def test_training_a_general_model_keeps_its_datastore_and_teaches_it(teach, photos, tmp_path):

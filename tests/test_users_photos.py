@@ -51,12 +51,20 @@ def test_a_jpeg_may_lack_its_end_marker_but_not_its_pixels():
         load_photo(whole[:-150])
 
 
-def test_what_counts_as_a_photo_in_a_folder(cli, checkpoint, photos, tmp_path):
+@pytest.mark.parametrize(
+    ("unread", "expected_status", "message"),
+    [
+        ("scan.JP2", 0, "1 files are left out"),
+        ("raw.DNG", 1, "Skipped raw.DNG"),  # the extra `raw` opens it, and finds that it is no RAW file
+    ],
+)
+def test_what_counts_as_a_photo_in_a_folder(cli, checkpoint, photos, tmp_path, unread, expected_status, message):
+    pytest.importorskip("rawpy")
     folder, others = (
         tmp_path / "in",
         ["@eaDir/a.png/THUMB.png", "#recycle/b.png", "$RECYCLE.BIN/c.png", "a-masklabel.png"],
     )
-    for name in ["a.png", "scan.JP2", "../elsewhere/d.png", *others]:
+    for name in ["a.png", unread, "../elsewhere/d.png", *others]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(photos[0], folder / name)
     PHOTO.save(folder / "b.mpo", "MPO", save_all=True, append_images=[PHOTO])
@@ -64,10 +72,10 @@ def test_what_counts_as_a_photo_in_a_folder(cli, checkpoint, photos, tmp_path):
     for link, target in (("linked", "elsewhere"), ("twice", "elsewhere"), ("loop", "in"), ("broken", "gone")):
         os.symlink(tmp_path / target, folder / link)
     status, output, messages = cli("caption", folder, "--model", checkpoint)
-    assert status == 0 and [json.loads(line)["file_name"] for line in output.splitlines()] == [
+    assert status == expected_status and [json.loads(line)["file_name"] for line in output.splitlines()] == [
         "a.png",
         "b.mpo",
         "c.HIF",
         "linked/d.png",
     ]
-    assert all(text in messages for text in ("1 files are left out", "scan.JP2", "broken"))
+    assert all(text in messages for text in (message, unread, "broken"))
