@@ -49,9 +49,9 @@ def _compare(model: NesModel, paths: list[Path], plain_count: int, tokens: int) 
     plain_time, plain = timed(lambda: [plain_ids(model, path, tokens) for path in paths[:plain_count]])
     fast_time, _ = timed(lambda: fast_captions(model, paths, max_new_tokens=tokens))
     encoder_time, embedded = timed(lambda: model.encode(**pixels))
-    reading_time, readings = timed(lambda: model.memory.recall(embedded))
-    decoding_time, ids = timed(lambda: model.writer.decode(readings, Options.of(max_new_tokens=tokens)).tolist())
-    rate, batch = len(paths) / fast_time, len(readings)
+    reading_time, recalled = timed(lambda: model.memory.recall(embedded))
+    decoding_time, ids = timed(lambda: model.writer.decode(recalled, Options.of(max_new_tokens=tokens)).tolist())
+    rate, batch = len(paths) / fast_time, len(recalled)
     return {
         "photos_per_second": rate,
         "baseline_photos_per_second": plain_count / plain_time,

@@ -105,12 +105,6 @@ class Calibration:
     query_noise: float  # the same for its retrieval query
 
 
-def with_match_cosine(calibration: Calibration, match: float) -> Calibration:
-    """Return the calibration moved to where photos have about this cosine with their own captions."""
-    threshold = calibration.entity_threshold + match - TRUE_PAIR_SCORE / calibration.score_scale
-    return replace(calibration, score_scale=TRUE_PAIR_SCORE / max(match, 0.01), entity_threshold=threshold)
-
-
 def calibration_from_logits(log_scale: float | None, bias: float | None, width: int) -> Calibration:
     """Return what a model's logit scale and bias imply, which for OpenAI's CLIP is the published figures."""
     temperature, spread = 0.01 if log_scale is None else math.exp(-log_scale), (512 / width) ** 0.5

@@ -76,25 +76,6 @@ def choose_int8(device: torch.device, precision: str, has_int8: bool, encoder: s
     return precision == "int8" or (precision == "fastest" and quicker)
 
 
-def decoder_dtype(device: torch.device, precision: str, trainable: bool) -> torch.dtype:
-    """Return float32 for training, and for `auto` on a CPU, where rounding changes which beam wins."""
-    whole = trainable or (precision == "auto" and device.type == "cpu")
-    return torch.float32 if whole else choose_dtype(device, precision)
-
-
-def diffusion_dtype(device: torch.device, precision: str) -> torch.dtype:
-    """Return a diffusion model's precision, which for `auto` is float16 on any accelerator."""
-    if precision == "int8":
-        raise NesError("int8 is for encoders, not for diffusion models.")
-    return choose_dtype(device, precision if precision != "auto" else "float32" if device.type == "cpu" else "float16")
-
-
-def mixed_precision_flags(device: torch.device, precision: str) -> dict[str, bool]:
-    """Return the Trainer's `bf16` and `fp16`. MPS gets mixed precision only on request."""
-    dtype = torch.float32 if device.type == "mps" and precision == "auto" else choose_dtype(device, precision)
-    return {"bf16": dtype == torch.bfloat16, "fp16": dtype == torch.float16}
-
-
 class OneDnnMatmul(TorchFunctionMode):
     """Reroutes the calls that `nn.Linear` and GPT-2's `Conv1D` make. The operator has no gradient and no autocast."""
 

@@ -54,13 +54,6 @@ def history_without_secrets(history: dict[str, Any], source: Path) -> dict[str, 
     return history | {"stages": cleaned}
 
 
-def privacy_choice(private: bool | None, public: bool) -> bool:
-    """Return whether an upload is to be private, from the two ways of asking."""
-    if private and public:
-        raise NesError("The repository cannot be both private and public. Leave out one of the two.")
-    return not public and private is not False
-
-
 def open_repository(repo_id: str, private: bool, token: str | bool | None) -> ModelInfo:
     """Create a model repository if there is none, and refuse a public one for a private upload."""
     api = HfApi(token=token)

@@ -65,11 +65,6 @@ def sort_by_similarity(key: Sequence[str], candidates: Scores, threshold: float)
     return kept, [name for name in others if name not in kept]
 
 
-def sort_for_training(key: Sequence[str], retrieved: Sequence[Entry]) -> tuple[list[str], list[str]]:
-    """Return the caption's own entities as kept, and every other retrieved one as rejected."""
-    return list(key), [name for name in count_votes(retrieved) if name not in key]
-
-
 def merge_synonyms(names: Sequence[str], vectors: torch.Tensor, threshold: float) -> list[str]:
     """Drop each name that nearly repeats an earlier one: the decoder would try to say both."""
     alike = (vectors @ vectors.T > threshold).tolist()

@@ -330,11 +330,6 @@ def written_files(folder: Path) -> dict[str, int | None]:
     return {name: crc for name, crc in written.items() if (folder / name).parent.resolve().is_relative_to(inside)}
 
 
-def adopt_files(folder: Path, patterns: Iterable[str]) -> None:
-    """Start the list of a folder whose files of these names are known to be an earlier output."""
-    write_json(folder / WRITTEN_LIST, dict.fromkeys(path.name for pattern in patterns for path in folder.glob(pattern)))
-
-
 def is_user_edited(folder: Path, name: str) -> bool:
     """Return whether the folder holds a file of this name that the user wrote or edited."""
     return (folder / name).is_file() and written_files(folder).get(name) != checksum(folder / name)

@@ -28,10 +28,10 @@ def checks(
     checker: NesModel, photos: Sequence[Path], captions: Sequence[Sequence[str]], verify: bool
 ) -> list[list[Check]]:
     """Return the checks of each photo's captions."""
-    readings, found = NesCaptioner(checker).encode_photos(photos, []), []
+    recalled, found = NesCaptioner(checker).encode_photos(photos, []), []
     for start in range(0, len(photos), 32):
         rows = slice(start, start + 32)
-        drafts = checker.start_drafts(readings[rows], Options(verify=verify), photos[rows])
+        drafts = checker.start_drafts(recalled[rows], Options(verify=verify), photos[rows])
         found += checker.judge.check(drafts, captions[rows])
     return found
 

@@ -14,7 +14,7 @@ import nes_hf
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
-from nes_hf.evaluation.masked import tally_main_objects
+from nes_hf.research.masked_scores import tally_main_objects
 from nes_hf.modeling.configuration_nes import NesConfig, WritingSettings
 from nes_hf.modeling.datastore import Datastore, build_index
 from nes_hf.modeling.decoder import Guide

@@ -17,7 +17,7 @@ _HOMES = {
     "caption_photos": "captioning.run",
     "check_captions": "captioning.checks",
     "evaluate_predictions": "evaluation.evaluating",
-    "explain": "counterfactual.attribution",
+    "explain": "research.attribution",
     "export": "hub.publishing",
     "fit_encoder": "preparation.fitting",
     "index": "preparation.indexing",

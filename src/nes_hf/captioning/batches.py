@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from nes_hf.data.inputs import Fail, Input
+from nes_hf.data.captions.records import Fail
+from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row
 from nes_hf.modeling.errors import NesError
 from nes_hf.writers.base import Captioner, Prepared

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from nes_hf.captioning.ledger import Entry, Ledger
+from nes_hf.captioning.ledger import LedgerEntry, Ledger
 from nes_hf.captioning.tasks import Done, Result
 from nes_hf.data.destinations import set_aside
 from nes_hf.data.outputs import Output, Row
@@ -57,7 +57,7 @@ class Book:
             names = dict.fromkeys([*self.file_names, *self.entries])
             self._status, self.present = self.output.status(), self.output.read(names)
 
-    def _holds(self, entry: Entry | None, whole: bool = True) -> bool:
+    def _holds(self, entry: LedgerEntry | None, whole: bool = True) -> bool:
         """Whether the output has an entry's rows as they were written: all of them, or else some and nothing else."""
         if not (entry and entry.row):
             return False
@@ -92,16 +92,16 @@ class Book:
         done = {}
         for name in file_names:
             if (is_kept := self.is_kept(name, run)) or self.is_current(name, run):
-                entry = self.entries.get(name, Entry(name, None))
+                entry = self.entries.get(name, LedgerEntry(name, None))
                 done[name] = Done(entry.crc, entry.status, is_kept)
         return done
 
-    def save(self, entries: Sequence[Entry]) -> None:
+    def save(self, entries: Sequence[LedgerEntry]) -> None:
         """Note that these are in the output."""
         self.entries |= {entry.file_name: entry for entry in entries}
         self.ledger.save(entries, self.part)
 
-    def stage(self, entries: Sequence[Entry]) -> None:
+    def stage(self, entries: Sequence[LedgerEntry]) -> None:
         """Let new rows wait in the ledger."""
         self.waiting |= {entry.file_name: entry for entry in entries}
         self.ledger.save(entries, self.part, waiting=True)
@@ -131,7 +131,7 @@ class Book:
         self._settle([*arrived, *coming])
         return {}
 
-    def _settle(self, written: Sequence[Entry]) -> None:
+    def _settle(self, written: Sequence[LedgerEntry]) -> None:
         self.ledger.forget(self.waiting, self.part, waiting=True)
         self.save(written)
         self.ledger.commit()
@@ -167,7 +167,7 @@ class Book:
             self._set_aside(path.read_bytes(), f"The earlier {path.name}")
         path.resolve().unlink(missing_ok=True)
 
-    def has_changed(self, entry: Entry) -> bool:
+    def has_changed(self, entry: LedgerEntry) -> bool:
         """Return whether a new entry's photo differs from the one that its earlier row was of."""
         return self.entries.get(entry.file_name, entry).crc not in (None, entry.crc)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nes_hf.captioning.check_report import MostDoubtful, write_check_report
 from nes_hf.captioning.jobs import CheckJob
-from nes_hf.captioning.parts import Parts, names_parts
+from nes_hf.captioning.parts import PartFolder, names_parts
 from nes_hf.captioning.runner import run_job
 from nes_hf.captioning.summary import Summary
 from nes_hf.data.captions import Source, read_captions
@@ -59,9 +59,9 @@ def _find_photos(source: Source, images: str | Path | None, summary: Summary) ->
     return [_captioned_files(source, images, summary)]
 
 
-def _open_target(path: Path | None, format: str | None, ray: str | None, source: Source) -> Output | Parts | None:
+def _open_target(path: Path | None, format: str | None, ray: str | None, source: Source) -> Output | PartFolder | None:
     if names_parts(path, format, ray) and path:
-        return Parts(path, format)
+        return PartFolder(path, format)
     if (name := choose_format(path, format)) not in FORMATS:
         raise NesError(f"Checks are written as {', '.join(FORMATS)}, and not as {name}.")
     if path:

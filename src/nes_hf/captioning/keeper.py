@@ -10,7 +10,7 @@ from nes_hf.captioning.books import Book, Run, State
 from nes_hf.captioning.jobs import Job
 from nes_hf.captioning.ledger import Ledger, Part, open_ledger
 from nes_hf.captioning.old_books import move_old_books
-from nes_hf.captioning.parts import Parts
+from nes_hf.captioning.parts import PartFolder
 from nes_hf.captioning.sources import Sources
 from nes_hf.captioning.summary import Summary
 from nes_hf.captioning.tasks import Result, Task
@@ -23,7 +23,7 @@ from nes_hf.modeling.storage import digest
 
 
 @contextmanager
-def locked_ledger(target: Output | Parts, job: Job) -> Iterator[Ledger]:
+def locked_ledger(target: Output | PartFolder, job: Job) -> Iterator[Ledger]:
     """Yield an output's ledger. No other command may write the output meanwhile."""
     with sole_writer(target.path, target.hidden_file("lock")), open_ledger(target.hidden_file("ledger")) as ledger:
         move_old_books(ledger, target, job.identity)
@@ -34,7 +34,7 @@ def locked_ledger(target: Output | Parts, job: Job) -> Iterator[Ledger]:
 class Keeper:
     """The bookkeeping of one run, which hands out tasks and takes their results. One file counts as the part ""."""
 
-    target: Output | Parts
+    target: Output | PartFolder
     ledger: Ledger
     job: Job
     given: Sequence[PhotoSet]
@@ -55,10 +55,10 @@ class Keeper:
 
     def _outputs(self) -> list[Output]:
         target = self.target
-        return [target.output(part.name) for part in self.ledger.parts()] if isinstance(target, Parts) else [target]
+        return [target.output(part.name) for part in self.ledger.parts()] if isinstance(target, PartFolder) else [target]
 
     def _book(self, part: str = "") -> Book:
-        if isinstance(self.target, Parts):
+        if isinstance(self.target, PartFolder):
             return self._books.get(part) or Book(self.ledger, self.target.output(part), part)
         if not self._books:
             self._books[""] = Book(self.ledger, self.target, "", [photo.file_name for photo in self.given[0].files])

@@ -27,7 +27,7 @@ CREATE INDEX IF NOT EXISTS entries_by_source ON entries (source);
 
 
 @dataclass
-class Entry:
+class LedgerEntry:
     """A photo's row as it was written, and what it was made from."""
 
     file_name: str
@@ -97,15 +97,15 @@ class Ledger:
         """Add a part, or change the one with its name."""
         self._run("REPLACE INTO parts VALUES (?, ?, ?)", (json.dumps(part.name), *part[1:]))
 
-    def _select(self, condition: str, *values: object) -> dict[str, Entry]:
+    def _select(self, condition: str, *values: object) -> dict[str, LedgerEntry]:
         found = self._run(f"SELECT entry FROM entries WHERE {condition}", values)
-        return {entry.file_name: entry for entry in (Entry(**json.loads(text)) for (text,) in found)}
+        return {entry.file_name: entry for entry in (LedgerEntry(**json.loads(text)) for (text,) in found)}
 
-    def entries(self, part: str = "", waiting: bool = False) -> dict[str, Entry]:
+    def entries(self, part: str = "", waiting: bool = False) -> dict[str, LedgerEntry]:
         """Return a part's entries by file name, oldest first. An output of one file has the part ""."""
         return self._select("waiting = ? AND part = ? ORDER BY rowid", waiting, json.dumps(part))
 
-    def entries_of(self, source: int) -> dict[str, Entry]:
+    def entries_of(self, source: int) -> dict[str, LedgerEntry]:
         """Return a source's entries by file name."""
         return self._select("source = ?", source)
 
@@ -118,7 +118,7 @@ class Ledger:
         """Return the parts that have waiting entries."""
         return [json.loads(part) for (part,) in self._run("SELECT DISTINCT part FROM entries WHERE waiting = 1")]
 
-    def save(self, entries: Iterable[Entry], part: str = "", waiting: bool = False) -> None:
+    def save(self, entries: Iterable[LedgerEntry], part: str = "", waiting: bool = False) -> None:
         """Add entries, in place of any of the same photos."""
         values = (
             (waiting, json.dumps(part), json.dumps(entry.file_name), entry.source, json.dumps(vars(entry)))

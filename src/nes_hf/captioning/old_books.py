@@ -11,8 +11,8 @@ from pathlib import Path
 
 from nes_hf.captioning.books import Run
 from nes_hf.captioning.jobs import Job
-from nes_hf.captioning.ledger import Entry, KnownSource, Ledger, Part
-from nes_hf.captioning.parts import Parts
+from nes_hf.captioning.ledger import LedgerEntry, KnownSource, Ledger, Part
+from nes_hf.captioning.parts import PartFolder
 from nes_hf.data.inputs import Input, PhotoSet
 from nes_hf.data.outputs import Output, Row, Sidecars
 from nes_hf.data.outputs.base import columns_of, flat
@@ -24,21 +24,21 @@ from nes_hf.modeling.storage import digest, read_json
 TRIED = 8  # photos that are captioned again to recognise the source of old parts
 
 
-def old_books(target: Output | Parts) -> list[Path]:
+def old_books(target: Output | PartFolder) -> list[Path]:
     """Return those of the files that exist, journals last."""
-    if isinstance(target, Parts):
+    if isinstance(target, PartFolder):
         return list(filter(Path.exists, [target.hidden_file("parts.json")]))
     first = target.hidden_file("part-00000")
     journals = sorted(first.parent.glob(glob.escape(first.name.removesuffix("00000")) + "*"))
     return [*filter(Path.exists, map(target.hidden_file, ("settings", "written"))), *journals]
 
 
-def _logged(path: Path) -> Iterator[Entry]:
+def _logged(path: Path) -> Iterator[LedgerEntry]:
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValueError):  # a line that a killed run cut short, or an empty one
             logged = json.loads(line)
             logged = logged if "row" in logged else {"row": logged}  # a journal of version 0.1.0 holds bare rows
-            yield Entry(logged["row"]["file_name"], **logged, time=path.stat().st_mtime)
+            yield LedgerEntry(logged["row"]["file_name"], **logged, time=path.stat().st_mtime)
 
 
 def _move_table(ledger: Ledger, output: Output, books: list[Path]) -> None:
@@ -124,7 +124,7 @@ def is_old_source(
     return has_sizes or (differ and 2 * agreeing > len(pairs)) or None
 
 
-def _move_parts(ledger: Ledger, parts: Parts, note: Row) -> None:
+def _move_parts(ledger: Ledger, parts: PartFolder, note: Row) -> None:
     """Nothing recorded these parts' rows, so nothing tells them from edits, and all count as the user's."""
     outputs = {name: parts.output(name) for name in note["parts"] if (parts.path / Path(name).name).is_file()}
     identity = {name: value for name, value in note["identity"].items() if name != "format"}
@@ -140,7 +140,7 @@ def _move_parts(ledger: Ledger, parts: Parts, note: Row) -> None:
             source = KnownSource(next(numbers), "", prefix, Path(prefix).name, old=old)
         ledger.save_source(source)
         ledger.save_part(Part(name, source.number))
-        ledger.save([Entry(key, None, source=source.number, clues=_clues(row)) for key, row in rows.items()], name)
+        ledger.save([LedgerEntry(key, None, source=source.number, clues=_clues(row)) for key, row in rows.items()], name)
     tables = [read_types(output.path) for name, output in outputs.items() if name.endswith(".parquet")]
     columns = list(dict.fromkeys(name for table in tables for name, kind in table.items() if is_our_column(name, kind)))
     for output in outputs.values():
@@ -150,11 +150,11 @@ def _move_parts(ledger: Ledger, parts: Parts, note: Row) -> None:
     ledger.set_note("columns", columns)
 
 
-def move_old_books(ledger: Ledger, target: Output | Parts, identity: Callable[[], dict[str, str]]) -> None:
+def move_old_books(ledger: Ledger, target: Output | PartFolder, identity: Callable[[], dict[str, str]]) -> None:
     """Enter what an output's old files say in its ledger, unless that was done, and then remove them."""
     books = old_books(target)
     if books and ledger.note("identity") is None:
-        if isinstance(target, Parts):
+        if isinstance(target, PartFolder):
             _move_parts(ledger, target, read_json(books[0]))
         elif isinstance(target, Sidecars):
             _move_sidecars(ledger, target, identity())

@@ -23,7 +23,7 @@ def names_parts(output: Path | None, format: str | None, ray: str | None) -> boo
     return is_folder and bool(ray or format in (None, "parquet") or (output and output.is_dir()))
 
 
-class Parts:
+class PartFolder:
     """A folder of parts, in one format."""
 
     def __init__(self, path: Path, format: str | None) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nes_hf.captioning.jobs import CaptionJob
-from nes_hf.captioning.parts import Parts, names_parts
+from nes_hf.captioning.parts import PartFolder, names_parts
 from nes_hf.captioning.runner import run_job
 from nes_hf.captioning.summary import Summary
 from nes_hf.data.destinations import check_new_file
@@ -19,12 +19,12 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.terms import check_length
 
 
-def _open_target(path: Path | None, format: str | None, ray: str | None, sources: list[str]) -> Output | Parts | None:
+def _open_target(path: Path | None, format: str | None, ray: str | None, sources: list[str]) -> Output | PartFolder | None:
     """None stands for standard output."""
     if path:
         refuse_inside_library(path)
     if names_parts(path, format, ray) and path:
-        return Parts(path, format)
+        return PartFolder(path, format)
     if (name := choose_format(path, format)) == "jsonl" and not path:
         return None
     target = OUTPUTS[name].open(path, list(map(Path, sources)))
@@ -34,9 +34,9 @@ def _open_target(path: Path | None, format: str | None, ray: str | None, sources
 
 
 def _find_photos(
-    sources: list[str], split: str | None, exclude: Sequence[str], target: Output | Parts | None, summary: Summary
+    sources: list[str], split: str | None, exclude: Sequence[str], target: Output | PartFolder | None, summary: Summary
 ) -> list[PhotoSet]:
-    in_parts, output = isinstance(target, Parts), target if isinstance(target, Output) else None
+    in_parts, output = isinstance(target, PartFolder), target if isinstance(target, Output) else None
     has_shards = all(is_sharded(name) or (in_parts and is_dataset(name) and Path(name).exists()) for name in sources)
     if has_shards or (len(sources) == 1 and is_dataset(sources[0])):
         if output and output.needs_files:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from nes_hf.captioning.jobs import Job
 from nes_hf.captioning.keeper import Keeper, locked_ledger
-from nes_hf.captioning.parts import Parts
+from nes_hf.captioning.parts import PartFolder
 from nes_hf.captioning.sidecar_keeper import SidecarKeeper
 from nes_hf.captioning.summary import Summary
 from nes_hf.captioning.tasks import Result, Task, do_task, do_tasks
@@ -69,7 +69,7 @@ def _write_rows(results: Iterable[Result], keeper: Keeper) -> None:
 def run_job(
     job: Job,
     sets: Sequence[PhotoSet],
-    target: Output | Parts | None,
+    target: Output | PartFolder | None,
     summary: Summary,
     *,
     overwrite: bool = False,

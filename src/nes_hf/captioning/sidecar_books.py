@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nes_hf.captioning.books import Book, Run, State
-from nes_hf.captioning.ledger import Entry, Ledger
+from nes_hf.captioning.ledger import LedgerEntry, Ledger
 from nes_hf.captioning.tasks import Done, crc_of, status_of
 from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row, Sidecars
@@ -31,7 +31,7 @@ class SidecarBook(Book):
             self.present.pop(name, None)
         self.present |= self.output.read(file_names)
 
-    def _holds(self, entry: Entry | None, whole: bool = True) -> bool:
+    def _holds(self, entry: LedgerEntry | None, whole: bool = True) -> bool:
         """A row that is marked for review may have left nothing, which is then as it was written."""
         return bool(
             whole and entry and entry.row and self.output.is_as_written(self.present.get(entry.file_name), entry.row)
@@ -59,15 +59,15 @@ class SidecarBook(Book):
             logger.info("%d sidecars are from another model or other options. --refresh captions them again.", others)
         return done
 
-    def _composed(self, entry: Entry, run: Run) -> Entry:
-        earlier = self.entries.get(entry.file_name, Entry(entry.file_name, None))
+    def _composed(self, entry: LedgerEntry, run: Run) -> LedgerEntry:
+        earlier = self.entries.get(entry.file_name, LedgerEntry(entry.file_name, None))
         # To append with another model or options adds a second caption; anything else renews the first.
         is_second = run.existing in JOINING and not run.refresh and earlier.run not in ("", run.name)
         takes_back = self._holds(earlier) and not (is_second and earlier.crc == entry.crc)
         row = self.output.compose(entry.row or {}, earlier.row, takes_back)
         return replace(entry, row=row, found=digest(self.present.get(entry.file_name)))
 
-    def _has_arrived(self, entry: Entry) -> bool:
+    def _has_arrived(self, entry: LedgerEntry) -> bool:
         """Whether a waiting row went into its sidecar just before a kill."""
         return entry.found not in (None, digest(self.present.get(entry.file_name)))
 
@@ -104,7 +104,7 @@ class SidecarBook(Book):
         self.ledger.commit()
         return refused
 
-    def _renamed(self, file_name: str, vanished: dict[int, list[Entry]]) -> Entry | None:
+    def _renamed(self, file_name: str, vanished: dict[int, list[LedgerEntry]]) -> LedgerEntry | None:
         """The entry of a vanished photo with this one's content, if a sidecar came along. `vanished` is by size."""
         photo = Input(file_name, self.output.path / file_name)
         with suppress(OSError):
@@ -117,7 +117,7 @@ class SidecarBook(Book):
 
     def adopt(self, ledger: Ledger, folder: Path, file_names: Iterable[str]) -> None:
         """Take over what the ledger of this folder, or of one above or below, knows of these photos by other names."""
-        written, waiting, vanished = ledger.entries(), ledger.entries(waiting=True), dict[int, list[Entry]]()
+        written, waiting, vanished = ledger.entries(), ledger.entries(waiting=True), dict[int, list[LedgerEntry]]()
         for old in written.values():
             if old.status and not os.path.exists(folder / old.file_name):
                 vanished.setdefault(old.status[0], []).append(old)
@@ -129,7 +129,7 @@ class SidecarBook(Book):
                 entry = begun if self._has_arrived(replace(begun, file_name=name)) else entry
             if vanished and not (entry or name in self.entries):
                 entry = self._renamed(name, vanished)
-            if entry and entry.row and entry.time > self.entries.get(name, Entry(name, None)).time:
+            if entry and entry.row and entry.time > self.entries.get(name, LedgerEntry(name, None)).time:
                 self.save([replace(entry, file_name=name, row=entry.row | {"file_name": name})])
         self.ledger.commit()
 
@@ -137,7 +137,7 @@ class SidecarBook(Book):
         """Let every photo of this run be captioned again, in place of what its sidecar says."""
         self.look(self.file_names)
         for name in self.file_names:
-            entry = self.entries.get(name, Entry(name, None))
+            entry = self.entries.get(name, LedgerEntry(name, None))
             row = self.output.given_up(self.present[name], entry.row or {}) if name in self.present else entry.row
             self.save([replace(entry, row=row | {"file_name": name}, run="")] if row else [])
         self._settle([])

@@ -13,9 +13,10 @@ from pathlib import PurePath
 from nes_hf.captioning.jobs import Job
 from nes_hf.captioning.ledger import KnownSource, Ledger
 from nes_hf.captioning.old_books import is_old_source
-from nes_hf.captioning.parts import Parts
+from nes_hf.captioning.parts import PartFolder
 from nes_hf.captioning.tasks import crc_of
-from nes_hf.data.inputs import Fail, Input, PhotoSet
+from nes_hf.data.captions.records import Fail
+from nes_hf.data.inputs import Input, PhotoSet
 from nes_hf.data.outputs import Output
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import digest
@@ -35,7 +36,7 @@ class Sources:
     """Finds the sources of one command in the ledger of its output."""
 
     ledger: Ledger
-    target: Output | Parts
+    target: Output | PartFolder
     job: Job
     fail: Fail
     overwrite: bool = False

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from nes_hf.captioning.jobs import Job
-from nes_hf.captioning.ledger import Entry
+from nes_hf.captioning.ledger import LedgerEntry
 from nes_hf.data.inputs import Input, PhotoSet
 from nes_hf.features.processes import Processes
 from nes_hf.modeling.errors import NesError
@@ -41,7 +41,7 @@ class Result:
 
     part: str
     source: int
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[LedgerEntry] = field(default_factory=list)
     done: dict[str, list[int] | None] = field(default_factory=dict)  # with its new status, if only that has changed
     outdated: list[str] = field(default_factory=list)  # done, but only since the user edited its row
     failures: list[tuple[str, str]] = field(default_factory=list)
@@ -63,7 +63,7 @@ def crc_of(photo: Input) -> int:
     return zlib.crc32("\n".join(photo.captions).encode(), content)
 
 
-def _new_entry(photo: Input, done: Done | None, result: Result) -> Entry | None:
+def _new_entry(photo: Input, done: Done | None, result: Result) -> LedgerEntry | None:
     """A photo's entry, with its content as it is before it is read, or None once it is noted as done."""
     name, status = photo.file_name, status_of(photo)
     if done and (done.crc is None or (status and status == done.status)):
@@ -74,14 +74,14 @@ def _new_entry(photo: Input, done: Done | None, result: Result) -> Entry | None:
         result.done[name] = None
         result.outdated.append(name)
     else:
-        return Entry(name, None, source=result.source, crc=crc, status=status)
+        return LedgerEntry(name, None, source=result.source, crc=crc, status=status)
     return None
 
 
 def do_task(job: Job, task: Task, batch_size: int | None = None) -> Iterator[Result]:
     """Do a job on a task's photos, and yield a result after each batch and at the end."""
     result, (rank, count) = Result(task.part, task.source), task.share
-    started: dict[str, Entry | None] = {}
+    started: dict[str, LedgerEntry | None] = {}
 
     def fail(file_name: str, reason: str) -> None:
         result.failures.append((file_name, reason))
@@ -92,7 +92,7 @@ def do_task(job: Job, task: Task, batch_size: int | None = None) -> Iterator[Res
                 if (name := photo.file_name) in started:
                     fail(name, "An earlier photo has the same name.")
                     continue
-                started[name] = Entry(name, None)
+                started[name] = LedgerEntry(name, None)
                 with suppress(OSError):  # loading it will say what is wrong
                     started[name] = _new_entry(photo, task.done.get(name), result)
                 if started[name]:
@@ -102,7 +102,7 @@ def do_task(job: Job, task: Task, batch_size: int | None = None) -> Iterator[Res
 
     for rows in job.batches(missing(), fail, batch_size or job.batch_size):
         for row in rows:
-            entry = started.get(row["file_name"]) or Entry(row["file_name"], None)
+            entry = started.get(row["file_name"]) or LedgerEntry(row["file_name"], None)
             result.entries.append(replace(entry, row=row, time=time.time()))
             started[entry.file_name] = None
         yield replace(result, damage="")

@@ -94,7 +94,7 @@ def add_explain_flags(parser: ArgumentParser) -> None:
 
 def explain_command(**flags: Any) -> None:
     """Draw which region of a photo each noun of its caption depends on."""
-    from nes_hf.counterfactual.attribution import explain
+    from nes_hf.research.attribution import explain
 
     print(json.dumps(explain(**flags)))
 

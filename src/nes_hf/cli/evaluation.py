@@ -79,7 +79,15 @@ def evaluate_command(**flags: Any) -> int:
 
     if "references" in flags:
         flags["benchmark"] = shared.take_benchmark(flags)
-    scores = evaluate(**flags)
+    of_masked = shared.take(flags, "counterfactuals", "decoding", "attribution", "gender")
+    if "counterfactuals" in of_masked:
+        from nes_hf.research.masked_scores import evaluate_masked
+
+        unused = ("benchmark", "predictions", "images", "subset", "java", "clip_score", "training_captions")
+        shared.take(flags, *unused, "coco_results", "report")
+        scores = evaluate_masked(**of_masked, **flags)
+    else:
+        scores = evaluate(**flags)
     print(markdown(table_rows(scores["comparison"])) if "comparison" in scores else json.dumps(scores, indent=1))
     return 1 if "skipped_photos" in scores else 0
 
@@ -116,7 +124,7 @@ def analyse_command(analysis: str, **flags: Any) -> None:
     """The papers' analyses: entity filtering, retrieval quality, and the gender-skewed split."""
     figures: dict[str, Any]
     if analysis == "skew":
-        from nes_hf.counterfactual.gender import skew
+        from nes_hf.research.gender import skew
 
         figures = skew(shared.take_source(flags), **flags)
     else:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nes_hf.data.captions import Source, shard_captions
+from nes_hf.data.captions.records import Fail
 from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, refuse_inside_library, some
 from nes_hf.data.hub_datasets import open_dataset
 from nes_hf.data.photo_keys import composed
@@ -30,7 +31,6 @@ class Input(NamedTuple):
     captions: tuple[str, ...] = ()
 
 
-Fail = Callable[[str, str], None]  # takes a file name and the reason
 
 
 @dataclass(frozen=True)

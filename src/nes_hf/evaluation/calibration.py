@@ -39,10 +39,10 @@ def _written(model: NesModel, recalled: Sequence[Recollection]) -> list[Draft]:
 
 
 def _guesses(
-    model: NesModel, readings: Sequence[Recollection], labels: Sequence[str]
+    model: NesModel, recalled: Sequence[Recollection], labels: Sequence[str]
 ) -> Iterator[tuple[Signals, bool]]:
     """The signals of each word by which a candidate names a blacked-out object."""
-    for draft, label in zip(_written(model, readings), labels, strict=True):
+    for draft, label in zip(_written(model, recalled), labels, strict=True):
         evidence = model.judge.evidence(draft)
         for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.memory.nouns.find(text)):
             if OBJECTS.lookup(noun) == label:
@@ -67,10 +67,10 @@ def calibrate(
     captioner, judge = NesCaptioner(model), model.judge
     config.change(confidence=None)
     with config.changed(caption_from="candidates"):  # to retrieve widely
-        readings = captioner.encode_photos(benchmark.photos(images), [])
+        recalled = captioner.encode_photos(benchmark.photos(images), [])
         strange = captioner.encode_photos([image for image, _ in draw_non_photos(NON_PHOTOS, seed=1)], [])
         blacked_out = captioner.encode_photos([photo for photo, _ in masked], []) if masked else []
-    drafts = _written(model, readings)
+    drafts = _written(model, recalled)
 
     nouns: dict[str, list[tuple[Signals, bool]]] = {"object": [], "other": []}
     tags = []

@@ -62,21 +62,6 @@ def _check_overlap(benchmark: Benchmark, training_captions: str | None, running:
         benchmark.check_overlap(load_captioner(running["model"]).known_captions(), "The datastore")
 
 
-def _masked_scores(
-    folder: str, decoding: Sequence[str], attribution: bool, gender: bool, running: dict[str, Any]
-) -> dict[str, Any]:
-    from nes_hf.evaluation.masked import add_attribution, tally_masked
-    from nes_hf.writers.kinds import load_captioner
-
-    captioner, results = load_captioner(running.pop("model", "starter"), **running), {}
-    for name in decoding:
-        tally = tally_masked(captioner, folder, name, gender)
-        if attribution and name == decoding[0]:
-            add_attribution(tally, captioner, folder)
-        results[name] = tally.scores() | {"sample_sizes": tally.sample_sizes()}
-    return results[decoding[0]] if len(decoding) == 1 else results
-
-
 def evaluate(
     benchmark: Benchmark | None = None,
     predictions: Sequence[Source | str | Path] = (),
@@ -90,10 +75,6 @@ def evaluate(
     coco_results: str | None = None,
     report: str | None = None,
     overwrite: bool = False,
-    counterfactuals: str | None = None,
-    decoding: Sequence[str] = ("beam",),
-    attribution: bool = False,
-    gender: bool = False,
     **running: Any,
 ) -> dict[str, Any]:
     """Return one system's scores, or several systems' with a `comparison`. `running` says how to load `model`."""
@@ -101,48 +82,42 @@ def evaluate(
         check_new_file(
             Path(path), overwrite, [*predictions, training_captions, *(benchmark.files if benchmark else ())]
         )
-    if counterfactuals:
-        scores = _masked_scores(counterfactuals, decoding, attribution, gender, running)
-    elif benchmark is None or not (predictions or images):
+    if benchmark is None or not (predictions or images):
         raise NesError("Give --references with --predictions, or with --images for --model to caption.")
+    if clip_score and not images:
+        raise NesError("CLIPScore needs the photos: give --images.")
+    if not benchmark.has_instances:
+        logger.warning(
+            "No --instances: CHAIR goes by the reference captions alone, and so finds more invented objects."
+        )
+    systems, benchmark = _read_systems(predictions, benchmark, subset) if predictions else ({}, benchmark)
+    every = range(len(benchmark.items))
+    kept = _readable_rows(benchmark, images) if images and (clip_score or not predictions) else every
+    systems, benchmark = {name: [rows[row] for row in kept] for name, rows in systems.items()}, benchmark.only(kept)
+    if predictions:
+        _check_overlap(benchmark, training_captions, running)
     else:
-        if clip_score and not images:
-            raise NesError("CLIPScore needs the photos: give --images.")
-        if not benchmark.has_instances:
-            logger.warning(
-                "No --instances: CHAIR goes by the reference captions alone, and so finds more invented objects."
-            )
-        systems, benchmark = _read_systems(predictions, benchmark, subset) if predictions else ({}, benchmark)
-        every = range(len(benchmark.items))
-        kept = _readable_rows(benchmark, images) if images and (clip_score or not predictions) else every
-        systems, benchmark = {name: [rows[row] for row in kept] for name, rows in systems.items()}, benchmark.only(kept)
-        if predictions:
-            _check_overlap(benchmark, training_captions, running)
-        else:
-            from nes_hf.evaluation.running import predict
-            from nes_hf.writers.kinds import load_captioner
-
-            _check_overlap(benchmark, training_captions, {})
-            name = running.pop("model", "starter")
-            systems = {str(name): predict(load_captioner(name, **running), benchmark, str(images))}
-        benchmark.warn_of_limits()
-        photos = benchmark.photos(images) if images else None
-        captions = {name: [row["caption"] for row in rows] for name, rows in systems.items()}
-        tallies = {name: tally_captions(texts, benchmark) for name, texts in captions.items()}
-        if clip_score and photos:
-            from nes_hf.evaluation.clip_score import clip_scores
-
-            for name, tally in tallies.items():
-                tally.add_ratio("clip_score", clip_scores(captions[name], photos, clip_score))
-        each = {name: score_predictions(rows, benchmark, java, tallies[name]) for name, rows in systems.items()}
-        scores = {"systems": each, "comparison": compare(tallies)} if len(each) > 1 else next(iter(each.values()))
-        scores |= {"skipped_photos": len(every) - len(kept)} if len(kept) < len(every) else {}
-        if coco_results:
-            write_json(Path(coco_results), benchmark.coco_results(next(iter(captions.values()))))
-        if report:
-            from nes_hf.evaluation.report import write_report
-
-            write_report(Path(report), captions, tallies, benchmark, photos)
+        from nes_hf.evaluation.running import predict
+        from nes_hf.writers.kinds import load_captioner
+        _check_overlap(benchmark, training_captions, {})
+        name = running.pop("model", "starter")
+        systems = {str(name): predict(load_captioner(name, **running), benchmark, str(images))}
+    benchmark.warn_of_limits()
+    photos = benchmark.photos(images) if images else None
+    captions = {name: [row["caption"] for row in rows] for name, rows in systems.items()}
+    tallies = {name: tally_captions(texts, benchmark) for name, texts in captions.items()}
+    if clip_score and photos:
+        from nes_hf.evaluation.clip_score import clip_scores
+        for name, tally in tallies.items():
+            tally.add_ratio("clip_score", clip_scores(captions[name], photos, clip_score))
+    each = {name: score_predictions(rows, benchmark, java, tallies[name]) for name, rows in systems.items()}
+    scores = {"systems": each, "comparison": compare(tallies)} if len(each) > 1 else next(iter(each.values()))
+    scores |= {"skipped_photos": len(every) - len(kept)} if len(kept) < len(every) else {}
+    if coco_results:
+        write_json(Path(coco_results), benchmark.coco_results(next(iter(captions.values()))))
+    if report:
+        from nes_hf.evaluation.report import write_report
+        write_report(Path(report), captions, tallies, benchmark, photos)
     if output:
         write_json(Path(output), scores)
     return scores

@@ -43,7 +43,7 @@ def falsify(
     caption: str,
     claims: Sequence[Claim],
     item: Item,
-    reading: Recollection,
+    recollection: Recollection,
     others: Sequence[Claim],
     draw: random.Random,
 ) -> Iterator[str]:
@@ -52,7 +52,7 @@ def falsify(
     If the photo shows nobody, one more has a person in place of its last noun.
     """
     said = {word for text in item.references for word in words_of(text)}
-    likely = sorted({noun for entry in reading.retrieved for noun in entry.entities if object_of(noun)})
+    likely = sorted({noun for entry in recollection.retrieved for noun in entry.entities if object_of(noun)})
     for claim in draw.sample(list(claims), min(2, len(claims))):
         is_colour = claim.term in ENGLISH.colours
         pool = [

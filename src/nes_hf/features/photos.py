@@ -14,7 +14,7 @@ from nes_hf.modeling.features import PhotoFeatures, encode_photos
 from nes_hf.modeling.photos import PhotoSource
 
 
-class PhotoEmbedder:
+class CachedEncoding:
     """Encodes photos with both encoders, through `held_out_heads` if an aligned one was fitted on them."""
 
     def __init__(self, encoder: Encoder, retrieval_encoder: Encoder, held_out_heads: str | Path | None = None) -> None:

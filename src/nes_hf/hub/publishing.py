@@ -12,12 +12,18 @@ from nes_hf.data.destinations import check_new_folder
 from nes_hf.hub.cards import revise_card, sections_of, stored_sections, write_card
 from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.errors import NesError, reason_for
-from nes_hf.modeling.hub import privacy_choice
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import read_card
 from nes_hf.modeling.storage import is_user_edited, read_json, replacing
 
 logger = logging.getLogger(__name__)
+
+
+def privacy_choice(private: bool | None, public: bool) -> bool:
+    """Return whether an upload is to be private, from the two ways of asking."""
+    if private and public:
+        raise NesError("The repository cannot be both private and public. Leave out one of the two.")
+    return not public and private is not False
 
 
 def save_checkpoint(model: NesModel, folder: Path, half: bool = False) -> None:

@@ -8,13 +8,23 @@ import torch
 from PIL import Image
 
 from nes_hf.modeling.errors import NesError, loading, require
-from nes_hf.modeling.hardware import choose_device, diffusion_dtype
+from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.storage import digest
+import torch
+from nes_hf.modeling.hardware import choose_dtype
+from nes_hf.modeling.errors import NesError
 
 logger = logging.getLogger(__name__)
 
 Drawn = tuple[Image.Image, bool]  # and whether the safety checker blanked it
+
+
+def diffusion_dtype(device: torch.device, precision: str) -> torch.dtype:
+    """Return a diffusion model's precision, which for `auto` is float16 on any accelerator."""
+    if precision == "int8":
+        raise NesError("int8 is for encoders, not for diffusion models.")
+    return choose_dtype(device, precision if precision != "auto" else "float32" if device.type == "cpu" else "float16")
 
 
 def _is_out_of_memory(error: Exception) -> bool:

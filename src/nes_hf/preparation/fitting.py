@@ -14,7 +14,7 @@ from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_folder
 from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.hub.loading import open_encoders
-from nes_hf.modeling.encoders import Encoder, Moments, QuickTextTower, SentenceEncoder, with_match_cosine
+from nes_hf.modeling.encoders import Encoder, Moments, QuickTextTower, SentenceEncoder
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.parts import FITTED_SETTINGS, save_fitted
@@ -22,6 +22,8 @@ from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.storage import saving_into
 from nes_hf.modeling.terms import words_of
 from nes_hf.preparation.hubness import sample_photos
+from dataclasses import replace
+from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +35,12 @@ RIVALS = 1000  # captions among which a noised one has to be found again
 # How often it is, under the noise for the decoder's input and for the retrieval query.
 INPUT_FOUND, QUERY_FOUND = 0.9, 0.6
 WORDS = 300
+
+
+def with_match_cosine(calibration: Calibration, match: float) -> Calibration:
+    """Return the calibration moved to where photos have about this cosine with their own captions."""
+    threshold = calibration.entity_threshold + match - TRUE_PAIR_SCORE / calibration.score_scale
+    return replace(calibration, score_scale=TRUE_PAIR_SCORE / max(match, 0.01), entity_threshold=threshold)
 
 
 def sample_captions(captions: Sequence[str], count: int) -> list[str]:

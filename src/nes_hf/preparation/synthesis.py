@@ -16,7 +16,7 @@ from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.prepared import PreparedData
 from nes_hf.features.cache import photo_file
 from nes_hf.features.embedding import embed_captions
-from nes_hf.features.photos import PhotoEmbedder
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.features.processes import Processes
 from nes_hf.hub.loading import load_model, open_encoders
 from nes_hf.modeling.encoders import Encoder
@@ -79,7 +79,7 @@ def _own_image(folder: PhotoFolder, caption: Caption) -> tuple[PhotoSource, bool
 
 
 def _rows(
-    captions: Sequence[Caption], drawn: Sequence[tuple[PhotoSource, bool]], embed: PhotoEmbedder, keep_images: bool
+    captions: Sequence[Caption], drawn: Sequence[tuple[PhotoSource, bool]], embed: CachedEncoding, keep_images: bool
 ) -> list[dict[str, Any]]:
     photos = embed([image for image, _ in drawn], [caption.image or caption.text for caption in captions])
     features, queries = vectors_of(photos), queries_of(photos)
@@ -140,7 +140,7 @@ def synthesize(
     corpus = list(read_captions(captions))
     if folder and not any(map(folder.find, corpus)):
         raise NesError(f"None of the captions' images is in {images}. Each caption needs a file_name.")
-    embed = PhotoEmbedder(*_encoders(model, encoder, retrieval_encoder, device), held_out_heads)
+    embed = CachedEncoding(*_encoders(model, encoder, retrieval_encoder, device), held_out_heads)
     drawing: dict[str, Any] = {"size": size, "steps": steps, "guidance": guidance, "seed": seed}
     diffuser = (
         None if folder else Diffuser(generator, batch_size=batch_size, device=device, precision=precision, **drawing)

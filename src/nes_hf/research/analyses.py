@@ -26,11 +26,11 @@ Figures = dict[str, dict[str, float]]
 DETECTED = 10  # the classifier's top terms count as detected
 
 
-def _filtered(model: NesModel, reading: Recollection, allowed: set[str]) -> Recollection:
-    votes = count_votes(reading.retrieved[: model.config.retrieved_captions])
+def _filtered(model: NesModel, recollection: Recollection, allowed: set[str]) -> Recollection:
+    votes = count_votes(recollection.retrieved[: model.config.retrieved_captions])
     kept = [name for name, _ in votes.most_common() if name in allowed][: model.config.max_entities]
     rejected = [name for name in votes if name not in allowed]
-    return replace(reading, kept=dict.fromkeys(kept, 0.0), rejected=dict.fromkeys(rejected, 0.0))
+    return replace(recollection, kept=dict.fromkeys(kept, 0.0), rejected=dict.fromkeys(rejected, 0.0))
 
 
 def filtering_strategies(model: NesModel, benchmark: Benchmark, images: str | Path) -> Figures:
@@ -39,17 +39,17 @@ def filtering_strategies(model: NesModel, benchmark: Benchmark, images: str | Pa
     captioner, names = NesCaptioner(model), model.memory.vocabulary.names
     by_model = captioner.encode_photos(photos, [])
     by_truth, by_classifier = [], []
-    for reading, item in zip(by_model, benchmark.items, strict=True):
+    for recollection, item in zip(by_model, benchmark.items, strict=True):
         by_truth.append(
-            _filtered(model, reading, set(model.memory.nouns.find(" . ".join([*item.references, *sorted(item.truth)]))))
+            _filtered(model, recollection, set(model.memory.nouns.find(" . ".join([*item.references, *sorted(item.truth)]))))
         )
-        detected = key_entities(model.memory.vocabulary.vectors @ reading.photo.vector, DETECTED, 0.0, 1.0)
-        by_classifier.append(_filtered(model, reading, {names[row] for row in detected}))
+        detected = key_entities(model.memory.vocabulary.vectors @ recollection.photo.vector, DETECTED, 0.0, 1.0)
+        by_classifier.append(_filtered(model, recollection, {names[row] for row in detected}))
     shown = ("invented", "invented_by_retrieval", "retrieval_share", "cider", "chair_s", "chair_i")
     figures = {}
     with model.config.changed(caption_from="decoder"):  # candidates from other prompts would bypass the filter
-        for name, readings in {"ground truth": by_truth, "NEF": by_model, "classifier": by_classifier}.items():
-            scores = score_predictions(predict_encodings(captioner, readings, photos), benchmark)
+        for name, recalled in {"ground truth": by_truth, "NEF": by_model, "classifier": by_classifier}.items():
+            scores = score_predictions(predict_encodings(captioner, recalled, photos), benchmark)
             figures[name] = {key: scores[key] for key in shown}
     return figures
 

@@ -16,7 +16,7 @@ from nes_hf.data.digests import changed_inputs, input_digests
 from nes_hf.data.recipes import with_switches
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
-from nes_hf.evaluation.masked import add_attribution, tally_main_objects, tally_masked
+from nes_hf.research.masked_scores import add_attribution, tally_main_objects, tally_masked
 from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally

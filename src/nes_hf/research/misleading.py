@@ -31,22 +31,22 @@ def _rows_by_object(store: Datastore, objects: TermList, least: int) -> dict[str
 
 
 def mislead(
-    store: Datastore, readings: Sequence[Recollection], items: Sequence[Item], objects: TermList, count: int, among: int
+    store: Datastore, recalled: Sequence[Recollection], items: Sequence[Item], objects: TermList, count: int, among: int
 ) -> list[tuple[Recollection, str]]:
-    """Return each reading and an absent object, which `count` of its first `among` captions are now about."""
+    """Return each recollection and an absent object, which `count` of its first `among` captions are now about."""
     by_object, misled = _rows_by_object(store, objects, count), []
-    features = torch.stack([reading.photo.vector for reading in readings])
+    features = torch.stack([recollection.photo.vector for recollection in recalled])
     cosines = torch.cat([features @ block.T for block in store.all_features()], 1)
-    for reading, item, near in zip(readings, items, cosines, strict=True):
+    for recollection, item, near in zip(recalled, items, cosines, strict=True):
         draw, nearest = random.Random(item.image), {name: near[rows].topk(count) for name, rows in by_object.items()}
         absent = sorted(nearest.keys() - item.truth, key=lambda name: (-float(nearest[name].values.mean()), name))
-        if not absent or len(reading.rows) < count:
+        if not absent or len(recollection.rows) < count:
             raise NesError(f"The datastore has no {count} captions about an object that image {item.image} lacks.")
-        name, rows = draw.choice(absent[:LIKELIEST]), list(reading.rows)
+        name, rows = draw.choice(absent[:LIKELIEST]), list(recollection.rows)
         places = draw.sample(range(min(among, len(rows))), count)
         for place, row in zip(places, by_object[name][nearest[name].indices].tolist(), strict=True):
             rows[place] = row
-        misled.append((replace(reading, rows=rows, retrieved=[store[row] for row in rows]), name))
+        misled.append((replace(recollection, rows=rows, retrieved=[store[row] for row in rows]), name))
     return misled
 
 
@@ -55,12 +55,12 @@ def predict_misled(captioner: Captioner, benchmark: Benchmark, images: str | Pat
     if not isinstance(captioner, NesCaptioner):
         raise NesError("Misleading retrieval needs an NES model.")
     model, photos = captioner.model, benchmark.photos(images)
-    readings = model.memory.retrieve(captioner.features(photos))
+    recalled = model.memory.retrieve(captioner.features(photos))
     misled = mislead(
-        model.datastore, readings, benchmark.items, benchmark.objects, count, model.config.retrieved_captions
+        model.datastore, recalled, benchmark.items, benchmark.objects, count, model.config.retrieved_captions
     )
     predictions = predict_encodings(
-        captioner, model.memory.close_gap(model.memory.sort_entities([reading for reading, _ in misled])), photos
+        captioner, model.memory.close_gap(model.memory.sort_entities([recollection for recollection, _ in misled])), photos
     )
     return [prediction | {"absent_object": name} for prediction, (_, name) in zip(predictions, misled, strict=True)]
 

@@ -23,9 +23,9 @@ SAMPLING: dict[str, Any] = {"top_k": 20, "temperature": 0.75}
 
 
 @torch.no_grad()
-def sample_captions(model: NesModel, readings: Sequence[Recollection]) -> list[str]:
-    """Return a sampled caption for each reading. A finished one leaves the batch, which `generate` does not do."""
-    inputs, body, end = model.writer.condition(readings), model.decoder.transformer, model.tokenizer.eos_token_id
+def sample_captions(model: NesModel, recalled: Sequence[Recollection]) -> list[str]:
+    """Return a sampled caption for each recollection. A finished one leaves the batch, which `generate` does not do."""
+    inputs, body, end = model.writer.condition(recalled), model.decoder.transformer, model.tokenizer.eos_token_id
     prompts = inputs["prompt_ids"].to(model.device), inputs["prompt_mask"].to(model.device)
     embeds, mask = left_padded(model.decoder, model.suppress(model.map_to_prefix(inputs), inputs)[0], *prompts)
     cache, positions = DynamicCache(config=body.config), (mask.cumsum(1) - 1).clamp(min=0)
@@ -58,7 +58,7 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
         for start in range(0, len(rows), BATCH):
             batch = rows[start : start + BATCH]
             # The caption itself fills the places of the retrieved ones, which saves a search.
-            readings = [
+            recalled = [
                 Recollection(
                     PhotoFeatures(features),
                     [row] * model.config.fused_captions,
@@ -66,7 +66,7 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
                 )
                 for row, features in zip(batch, store.features_of(torch.tensor(batch)), strict=True)
             ]
-            for text in sample_captions(model, readings):
+            for text in sample_captions(model, recalled):
                 if (
                     text.endswith(".")
                     and not repeats_noun(text, model.memory.nouns)

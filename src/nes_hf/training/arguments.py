@@ -12,8 +12,17 @@ from nes_hf.data.recipes import read_recipe, read_yaml, with_switches
 from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
 from nes_hf.modeling.datastore import INDEX_KINDS
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.hardware import choose_device, mixed_precision_flags
-from nes_hf.modeling.hub import privacy_choice, without_secrets
+from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.hub import without_secrets
+import torch
+from nes_hf.hub.publishing import privacy_choice
+from nes_hf.modeling.hardware import choose_dtype
+
+
+def mixed_precision_flags(device: torch.device, precision: str) -> dict[str, bool]:
+    """Return the Trainer's `bf16` and `fp16`. MPS gets mixed precision only on request."""
+    dtype = torch.float32 if device.type == "mps" and precision == "auto" else choose_dtype(device, precision)
+    return {"bf16": dtype == torch.bfloat16, "fp16": dtype == torch.float16}
 
 
 def setting(default: Any, help: str, choices: tuple[str, ...] | None = None) -> Any:

@@ -14,12 +14,20 @@ from nes_hf.features.noise import Noise
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import PhotoFeatures
-from nes_hf.modeling.memory import Recollection, sort_for_training
+from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.examples import Examples
+from collections.abc import Sequence
+from nes_hf.modeling.datastore import Entry
+from nes_hf.modeling.memory import count_votes
 
 POOL = 50  # steps whose examples are sorted by length together, so that a batch holds little padding
+
+
+def sort_for_training(key: Sequence[str], retrieved: Sequence[Entry]) -> tuple[list[str], list[str]]:
+    """Return the caption's own entities as kept, and every other retrieved one as rejected."""
+    return list(key), [name for name in count_votes(retrieved) if name not in key]
 
 
 def plan_steps(lengths: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
@@ -75,7 +83,7 @@ class CaptionBatches:
             if examples is None:
                 raise NesError("No caption is left to train on: all are too long, or their images were filtered.")
 
-    def _reading(
+    def _recollection(
         self, entities: list[str], retrieved: torch.Tensor, features: torch.Tensor, draws: np.ndarray
     ) -> Recollection:
         model, neighbours = self.model, [row for row in retrieved.tolist() if row >= 0]
@@ -96,8 +104,8 @@ class CaptionBatches:
             neighbours = mislead_neighbours(examples.neighbours[rows], arguments.misleading_share, generator)
             inputs = list(zip([examples.entities[row] for row in rows], neighbours, features, draws, strict=True))
             for part in process_slices(arguments):
-                readings = [self._reading(*example) for example in inputs[part]]
+                recalled = [self._recollection(*example) for example in inputs[part]]
                 # Processes average their gradients, so each divides by its share of the step's tokens.
                 share = sum(map(len, tokens)) / arguments.world_size
                 labels = pad_tokens(tokens[part], -100)[0]
-                yield self.model.writer.condition(readings) | {"labels": labels, "num_items_in_batch": share}
+                yield self.model.writer.condition(recalled) | {"labels": labels, "num_items_in_batch": share}

@@ -9,7 +9,7 @@ import torch
 
 from nes_hf.data.pairs import read_pairs
 from nes_hf.data.prepared import PreparedData
-from nes_hf.features.photos import PhotoEmbedder
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.modeling.features import queries_of, vectors_of
 from nes_hf.modeling.parts import Parts
 from nes_hf.modeling.storage import MANIFEST
@@ -61,7 +61,7 @@ def _synthetic(shards: PreparedData, parts: Parts, threshold: float) -> Images:
 
 def _photos(arguments: NesArguments, parts: Parts) -> Images:
     pairs = read_pairs(arguments.source, str(arguments.images))
-    embed = PhotoEmbedder(parts.encoder, parts.retrieval_encoder, arguments.held_out_heads)
+    embed = CachedEncoding(parts.encoder, parts.retrieval_encoder, arguments.held_out_heads)
     photos = embed([pair.path for pair in pairs], [pair.image for pair in pairs])
     features, queries = vectors_of(photos), queries_of(photos)
     rows = [row for row, pair in enumerate(pairs) for _ in pair.captions]

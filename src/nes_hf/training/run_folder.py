@@ -10,8 +10,10 @@ from nes_hf.hub.loading import locate
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hub import without_secrets
 from nes_hf.modeling.parts import checkpoint_file_names
-from nes_hf.modeling.storage import adopt_files, check_replaceable, checksum, read_json, write_json, written_files
+from nes_hf.modeling.storage import check_replaceable, checksum, read_json, write_json, written_files
 from nes_hf.training.step_folders import StepFolders
+from collections.abc import Iterable
+from nes_hf.modeling.storage import WRITTEN_LIST, write_json
 
 RUN_FILE = ".run.json"  # hidden, because it names local paths and is no part of the checkpoint
 STATE_FILE = "trainer_state.json"
@@ -25,6 +27,11 @@ PATHS = (
     *("model", "captions", "datastore", "terms", "images", "held_out_heads", "synthetic", "encoder", "decoder"),
     *("retrieval_encoder", "eval_captions", "eval_images", "counterfactuals", "eval_counterfactuals", "spacy_model"),
 )
+
+
+def adopt_files(folder: Path, patterns: Iterable[str]) -> None:
+    """Start the list of a folder whose files of these names are known to be an earlier output."""
+    write_json(folder / WRITTEN_LIST, dict.fromkeys(path.name for pattern in patterns for path in folder.glob(pattern)))
 
 
 def _essential(settings: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.evaluation.tokenizer import needs_characters
 from nes_hf.features.embedding import embed_captions
-from nes_hf.features.photos import PhotoEmbedder
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.features.processes import Processes, sharing_work
 from nes_hf.hub.loading import STARTER, load_model, open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
@@ -86,8 +86,8 @@ def _inherit_noise(model: NesModel, arguments: NesArguments) -> None:
 def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments) -> Validation:
     """Return a function that gives the model's current loss and CIDEr on these photos."""
     images = [pair.image for pair in pairs]
-    embed = PhotoEmbedder(model.parts.encoder, model.parts.retrieval_encoder)
-    readings = model.memory.recall(
+    embed = CachedEncoding(model.parts.encoder, model.parts.retrieval_encoder)
+    recalled = model.memory.recall(
         embed([pair.path for pair in pairs], images), [[image_mark(image)] for image in images]
     )
     items = [Item(Caption("", pair.image), pair.captions) for pair in pairs]
@@ -96,13 +96,13 @@ def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments
     def validate() -> dict[str, float]:
         said, loss, tokens, size = [], 0.0, 0, arguments.per_device_eval_batch_size
         for start in range(0, len(pairs), size):
-            said += [best.caption for best, *_ in model.describe(readings[start : start + size], Options())]
+            said += [best.caption for best, *_ in model.describe(recalled[start : start + size], Options())]
             first = [
                 ENGLISH.tidy(pair.captions[0]) if arguments.tidy_captions else pair.captions[0]
                 for pair in pairs[start : start + size]
             ]
             labels = pad_tokens(model.processor.encode(first), -100)[0][:, : arguments.max_caption_tokens]
-            inputs = model.writer.condition(readings[start : start + size])
+            inputs = model.writer.condition(recalled[start : start + size])
             loss += float(model(labels=labels.to(model.device), num_items_in_batch=1, **inputs).loss)
             tokens += int((labels >= 0).sum())
         return {"loss": loss / tokens, "cider": tally_captions(said, benchmark).scores()["cider"]}

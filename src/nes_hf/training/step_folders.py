@@ -8,7 +8,7 @@ from pathlib import Path
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import read_json, write_json
 
-LEDGER = ".checkpoints.json"
+STEP_LIST = ".checkpoints.json"
 _FILES = ("trainer_state.json", "model.safetensors", "optimizer.pt", "scheduler.pt", "scaler.pt", "rng_state*.pth")
 
 
@@ -21,18 +21,18 @@ class StepFolders:
     @property
     def names(self) -> list[str]:
         """The folders' names, oldest first."""
-        return read_json(self.folder / LEDGER) if (self.folder / LEDGER).exists() else []
+        return read_json(self.folder / STEP_LIST) if (self.folder / STEP_LIST).exists() else []
 
     def adopt_unlisted(self) -> None:
         """List the folders of a run that kept no ledger: those with their own step's state and nothing foreign."""
-        if not (self.folder / LEDGER).exists():
+        if not (self.folder / STEP_LIST).exists():
             steps = {step: path for path in self.folder.glob("checkpoint-*") if (step := _step_of(path)) is not None}
             ours = [
                 path.name
                 for step, path in sorted(steps.items())
                 if path.name == f"checkpoint-{step}" and all(any(map(file.match, _FILES)) for file in path.iterdir())
             ]
-            write_json(self.folder / LEDGER, ours)
+            write_json(self.folder / STEP_LIST, ours)
 
     def check_free(self, step: int) -> None:
         """Refuse if the folder for this step is the user's."""
@@ -42,7 +42,7 @@ class StepFolders:
 
     def claim(self, name: str) -> None:
         """Note a folder before anything is written into it."""
-        write_json(self.folder / LEDGER, [*(other for other in self.names if other != name), name])
+        write_json(self.folder / STEP_LIST, [*(other for other in self.names if other != name), name])
 
     def last(self) -> str | None:
         """Return the newest whole folder, or None."""
@@ -58,7 +58,7 @@ class StepFolders:
             with suppress(OSError):
                 (self.folder / name).rmdir()
             names.remove(name)
-        write_json(self.folder / LEDGER, names)
+        write_json(self.folder / STEP_LIST, names)
 
 
 def _step_of(path: Path) -> int | None:

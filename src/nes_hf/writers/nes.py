@@ -8,7 +8,7 @@ import torch
 
 from nes_hf.features.embedding import embed_captions
 from nes_hf.features.noise import Noise
-from nes_hf.features.photos import PhotoEmbedder
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.hub.loading import load_model
 from nes_hf.modeling.datastore import image_mark, text_mark
 from nes_hf.modeling.errors import NesError
@@ -32,7 +32,7 @@ class NesCaptioner(Captioner[Recollection]):
     def __init__(self, model: NesModel, held_out_heads: str | Path | None = None) -> None:
         super().__init__()
         self.model, self.tokenizer, self.end_token = model, model.tokenizer, model.tokenizer.eos_token_id
-        self.encoder = PhotoEmbedder(model.encoder, model.retrieval_encoder, held_out_heads)
+        self.encoder = CachedEncoding(model.encoder, model.retrieval_encoder, held_out_heads)
 
     @classmethod
     def load(cls, name: str | Path, held_out_heads: str | Path | None, peft_rank: int, **options: Any) -> Captioner:

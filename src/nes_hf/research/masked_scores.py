@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from nes_hf.counterfactual.attribution import contributions, decoy
+from nes_hf.research.attribution import contributions, decoy
 from nes_hf.counterfactual.cases import Row, caption_rows, phrase_span, stored_rows
-from nes_hf.counterfactual.gender import gender_of, names_male
+from nes_hf.research.gender import gender_of, names_male
 from nes_hf.counterfactual.main_objects import MaskedObject, is_main_object
 from nes_hf.counterfactual.phrases import names_phrase
 from nes_hf.evaluation.running import predict_encodings
@@ -19,6 +19,10 @@ from nes_hf.evaluation.tally import Tally
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.photos import load_photo
 from nes_hf.writers.base import Captioner
+from nes_hf.writers.kinds import load_captioner
+from nes_hf.data.destinations import check_new_file
+from nes_hf.modeling.storage import write_json
+from nes_hf.hub.loading import STARTER
 
 DECOYS = 4
 DECODING: dict[str, dict[str, Any]] = {  # appendix A.1
@@ -102,3 +106,29 @@ def add_attribution(tally: Tally, captioner: Captioner, folder: str | Path) -> N
         rows.append({"image_id": row["image_id"]})
         hits.append(hit)
     add_by_photo(tally, "attribution", rows, hits)
+
+
+def evaluate_masked(
+    counterfactuals: str,
+    model: str = STARTER,
+    *,
+    decoding: Sequence[str] = ("beam",),
+    attribution: bool = False,
+    gender: bool = False,
+    output: str | None = None,
+    overwrite: bool = False,
+    **loading: Any,
+) -> dict[str, Any]:
+    """Return a model's scores on a folder of masked photos, for each way of decoding if there are several."""
+    if output:
+        check_new_file(Path(output), overwrite, [])
+    captioner, results = load_captioner(model, **loading), {}
+    for name in decoding:
+        tally = tally_masked(captioner, counterfactuals, name, gender)
+        if attribution and name == decoding[0]:
+            add_attribution(tally, captioner, counterfactuals)
+        results[name] = tally.scores() | {"sample_sizes": tally.sample_sizes()}
+    scores = results[decoding[0]] if len(decoding) == 1 else results
+    if output:
+        write_json(Path(output), scores)
+    return scores
