@@ -12,11 +12,11 @@ from test_training import as_flags
 
 import nes_hf
 from nes_hf.counterfactual.cases import Case, Intervention, phrase_span, stored_rows
-from nes_hf.research.gender import skew
 from nes_hf.counterfactual.phrases import names_phrase
 from nes_hf.counterfactual.regions import place_box
-from nes_hf.research.masked_scores import ndcg
 from nes_hf.modeling.photos import load_photo
+from nes_hf.research.gender import skew
+from nes_hf.research.masked_scores import ndcg
 from nes_hf.training.stage_two import Regularised
 from nes_hf.writers.kinds import load_captioner
 

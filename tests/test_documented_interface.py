@@ -24,7 +24,9 @@ ROW_KEYS = {*(field.name for field in dataclasses.fields(Description)), *Check("
 
 def flags_by_command():
     commands = cli._parser()._subparsers._group_actions[0].choices
-    flags = {name: {flag for one in parser._actions for flag in one.option_strings} for name, parser in commands.items()}
+    flags = {
+        name: {flag for one in parser._actions for flag in one.option_strings} for name, parser in commands.items()
+    }
     flags["train"] |= {f"--{name.replace('_', '-')}" for name in SETTINGS}
     return flags
 

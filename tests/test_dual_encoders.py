@@ -16,13 +16,12 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import nes_hf
-from nes_hf.preparation.fitting import with_match_cosine
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.clip_encoder import CLIP
 from nes_hf.modeling.encoders import Moments, calibration_from_logits
 from nes_hf.modeling.memory import match_moments, project_onto_captions
 from nes_hf.modeling.parts import load_encoder
-from nes_hf.preparation.fitting import fit_ridge, noise_level
+from nes_hf.preparation.fitting import fit_ridge, noise_level, with_match_cosine
 
 TEXTS = ["A Dog.", "The cat is near one bus on the beach.", "dog " * 100]
 CPU = torch.device("cpu")

@@ -7,7 +7,6 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from nes_hf.training.batches import sort_for_training
 from nes_hf import NesConfig
 from nes_hf.features.noise import Noise, fuse
 from nes_hf.modeling.datastore import Entry
@@ -15,6 +14,7 @@ from nes_hf.modeling.decoder import summed_loss
 from nes_hf.modeling.memory import key_entities, merge_synonyms, sort_by_similarity
 from nes_hf.modeling.prefix import Fusion, Mapper, Suppression, negative_attention, select, suppress
 from nes_hf.preparation.synthesis import clip_score
+from nes_hf.training.batches import sort_for_training
 from nes_hf.training.examples import sibling_means
 
 TWO_WIDE = {

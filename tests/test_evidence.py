@@ -14,7 +14,6 @@ import nes_hf
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
-from nes_hf.research.masked_scores import tally_main_objects
 from nes_hf.modeling.configuration_nes import NesConfig, WritingSettings
 from nes_hf.modeling.datastore import Datastore, build_index
 from nes_hf.modeling.decoder import Guide
@@ -27,6 +26,7 @@ from nes_hf.modeling.memory import Memory, Recollection
 from nes_hf.modeling.parts import load_encoder
 from nes_hf.modeling.terms import TermList, Vocabulary
 from nes_hf.modeling.writer import Draft, Options
+from nes_hf.research.masked_scores import tally_main_objects
 from nes_hf.writers.nes import NesCaptioner
 
 

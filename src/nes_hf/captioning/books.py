@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from nes_hf.captioning.ledger import LedgerEntry, Ledger
+from nes_hf.captioning.ledger import Ledger, LedgerEntry
 from nes_hf.captioning.tasks import Done, Result
 from nes_hf.data.destinations import set_aside
 from nes_hf.data.outputs import Output, Row

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nes_hf.captioning.batches import describe_batches, prepared_batches
-from nes_hf.data.digests import content_digest
 from nes_hf.data.captions.records import Fail
+from nes_hf.data.digests import content_digest
 from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row
 from nes_hf.hub.loading import as_checker, identity_of, model_digest

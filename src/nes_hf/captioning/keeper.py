@@ -55,7 +55,9 @@ class Keeper:
 
     def _outputs(self) -> list[Output]:
         target = self.target
-        return [target.output(part.name) for part in self.ledger.parts()] if isinstance(target, PartFolder) else [target]
+        return (
+            [target.output(part.name) for part in self.ledger.parts()] if isinstance(target, PartFolder) else [target]
+        )
 
     def _book(self, part: str = "") -> Book:
         if isinstance(self.target, PartFolder):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nes_hf.captioning.books import Run
 from nes_hf.captioning.jobs import Job
-from nes_hf.captioning.ledger import LedgerEntry, KnownSource, Ledger, Part
+from nes_hf.captioning.ledger import KnownSource, Ledger, LedgerEntry, Part
 from nes_hf.captioning.parts import PartFolder
 from nes_hf.data.inputs import Input, PhotoSet
 from nes_hf.data.outputs import Output, Row, Sidecars
@@ -140,7 +140,9 @@ def _move_parts(ledger: Ledger, parts: PartFolder, note: Row) -> None:
             source = KnownSource(next(numbers), "", prefix, Path(prefix).name, old=old)
         ledger.save_source(source)
         ledger.save_part(Part(name, source.number))
-        ledger.save([LedgerEntry(key, None, source=source.number, clues=_clues(row)) for key, row in rows.items()], name)
+        ledger.save(
+            [LedgerEntry(key, None, source=source.number, clues=_clues(row)) for key, row in rows.items()], name
+        )
     tables = [read_types(output.path) for name, output in outputs.items() if name.endswith(".parquet")]
     columns = list(dict.fromkeys(name for table in tables for name, kind in table.items() if is_our_column(name, kind)))
     for output in outputs.values():

@@ -19,7 +19,9 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.terms import check_length
 
 
-def _open_target(path: Path | None, format: str | None, ray: str | None, sources: list[str]) -> Output | PartFolder | None:
+def _open_target(
+    path: Path | None, format: str | None, ray: str | None, sources: list[str]
+) -> Output | PartFolder | None:
     """None stands for standard output."""
     if path:
         refuse_inside_library(path)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nes_hf.captioning.books import Book, Run, State
-from nes_hf.captioning.ledger import LedgerEntry, Ledger
+from nes_hf.captioning.ledger import Ledger, LedgerEntry
 from nes_hf.captioning.tasks import Done, crc_of, status_of
 from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row, Sidecars

@@ -31,8 +31,6 @@ class Input(NamedTuple):
     captions: tuple[str, ...] = ()
 
 
-
-
 @dataclass(frozen=True)
 class PhotoSet:
     """The photos of one source: a folder, some files, a shard or a dataset."""

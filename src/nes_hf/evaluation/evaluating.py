@@ -99,6 +99,7 @@ def evaluate(
     else:
         from nes_hf.evaluation.running import predict
         from nes_hf.writers.kinds import load_captioner
+
         _check_overlap(benchmark, training_captions, {})
         name = running.pop("model", "starter")
         systems = {str(name): predict(load_captioner(name, **running), benchmark, str(images))}
@@ -108,6 +109,7 @@ def evaluate(
     tallies = {name: tally_captions(texts, benchmark) for name, texts in captions.items()}
     if clip_score and photos:
         from nes_hf.evaluation.clip_score import clip_scores
+
         for name, tally in tallies.items():
             tally.add_ratio("clip_score", clip_scores(captions[name], photos, clip_score))
     each = {name: score_predictions(rows, benchmark, java, tallies[name]) for name, rows in systems.items()}
@@ -117,6 +119,7 @@ def evaluate(
         write_json(Path(coco_results), benchmark.coco_results(next(iter(captions.values()))))
     if report:
         from nes_hf.evaluation.report import write_report
+
         write_report(Path(report), captions, tallies, benchmark, photos)
     if output:
         write_json(Path(output), scores)

@@ -10,13 +10,11 @@ from nes_hf.data.digests import content_digest
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import Datastore
 from nes_hf.modeling.encoders import Encoder
-from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import ALIGNED_STARTER, load_encoder, load_encoders
 from nes_hf.modeling.storage import MANIFEST, checksum, read_json, write_json
-import torch
-from nes_hf.modeling.hardware import choose_dtype
 
 STARTER = "starter"
 _PACKAGED = {STARTER: "starter", ALIGNED_STARTER: "starter_aligned"}

@@ -8,12 +8,9 @@ import torch
 from PIL import Image
 
 from nes_hf.modeling.errors import NesError, loading, require
-from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.storage import digest
-import torch
-from nes_hf.modeling.hardware import choose_dtype
-from nes_hf.modeling.errors import NesError
 
 logger = logging.getLogger(__name__)
 

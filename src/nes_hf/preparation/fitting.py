@@ -14,7 +14,7 @@ from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_folder
 from nes_hf.features.embedding import embed_captions, encode_photo_files
 from nes_hf.hub.loading import open_encoders
-from nes_hf.modeling.encoders import Encoder, Moments, QuickTextTower, SentenceEncoder
+from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration, Encoder, Moments, QuickTextTower, SentenceEncoder
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.parts import FITTED_SETTINGS, save_fitted
@@ -22,8 +22,6 @@ from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.storage import saving_into
 from nes_hf.modeling.terms import words_of
 from nes_hf.preparation.hubness import sample_photos
-from dataclasses import replace
-from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration
 
 logger = logging.getLogger(__name__)
 

@@ -41,7 +41,9 @@ def filtering_strategies(model: NesModel, benchmark: Benchmark, images: str | Pa
     by_truth, by_classifier = [], []
     for recollection, item in zip(by_model, benchmark.items, strict=True):
         by_truth.append(
-            _filtered(model, recollection, set(model.memory.nouns.find(" . ".join([*item.references, *sorted(item.truth)]))))
+            _filtered(
+                model, recollection, set(model.memory.nouns.find(" . ".join([*item.references, *sorted(item.truth)])))
+            )
         )
         detected = key_entities(model.memory.vocabulary.vectors @ recollection.photo.vector, DETECTED, 0.0, 1.0)
         by_classifier.append(_filtered(model, recollection, {names[row] for row in detected}))

@@ -16,7 +16,6 @@ from nes_hf.data.digests import changed_inputs, input_digests
 from nes_hf.data.recipes import with_switches
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
-from nes_hf.research.masked_scores import add_attribution, tally_main_objects, tally_masked
 from nes_hf.evaluation.running import entity_summary, predict
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally
@@ -25,6 +24,7 @@ from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.storage import MANIFEST, digest, name_beside, read_json, replacing, write_json
 from nes_hf.preparation.indexing import index
 from nes_hf.preparation.synthesis import synthesize
+from nes_hf.research.masked_scores import add_attribution, tally_main_objects, tally_masked
 from nes_hf.research.misleading import predict_misled, tally_misled
 from nes_hf.research.plans import read_plan
 from nes_hf.training.run import train

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from nes_hf.research.attribution import contributions, decoy
 from nes_hf.counterfactual.cases import Row, caption_rows, phrase_span, stored_rows
-from nes_hf.research.gender import gender_of, names_male
 from nes_hf.counterfactual.main_objects import MaskedObject, is_main_object
 from nes_hf.counterfactual.phrases import names_phrase
+from nes_hf.data.destinations import check_new_file
 from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.tally import Tally
+from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.photos import load_photo
+from nes_hf.modeling.storage import write_json
+from nes_hf.research.attribution import contributions, decoy
+from nes_hf.research.gender import gender_of, names_male
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.kinds import load_captioner
-from nes_hf.data.destinations import check_new_file
-from nes_hf.modeling.storage import write_json
-from nes_hf.hub.loading import STARTER
 
 DECOYS = 4
 DECODING: dict[str, dict[str, Any]] = {  # appendix A.1

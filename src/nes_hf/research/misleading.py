@@ -60,7 +60,9 @@ def predict_misled(captioner: Captioner, benchmark: Benchmark, images: str | Pat
         model.datastore, recalled, benchmark.items, benchmark.objects, count, model.config.retrieved_captions
     )
     predictions = predict_encodings(
-        captioner, model.memory.close_gap(model.memory.sort_entities([recollection for recollection, _ in misled])), photos
+        captioner,
+        model.memory.close_gap(model.memory.sort_entities([recollection for recollection, _ in misled])),
+        photos,
     )
     return [prediction | {"absent_object": name} for prediction, (_, name) in zip(predictions, misled, strict=True)]
 

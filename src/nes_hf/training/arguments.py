@@ -5,18 +5,17 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import TrainingArguments
 
 from nes_hf.data.captions import Source
 from nes_hf.data.recipes import read_recipe, read_yaml, with_switches
+from nes_hf.hub.publishing import privacy_choice
 from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
 from nes_hf.modeling.datastore import INDEX_KINDS
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.hub import without_secrets
-import torch
-from nes_hf.hub.publishing import privacy_choice
-from nes_hf.modeling.hardware import choose_dtype
 
 
 def mixed_precision_flags(device: torch.device, precision: str) -> dict[str, bool]:

@@ -3,7 +3,7 @@
 So a run is the same whether it is resumed, accumulated or spread over processes.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -11,16 +11,14 @@ import numpy as np
 import torch
 
 from nes_hf.features.noise import Noise
+from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import PhotoFeatures
-from nes_hf.modeling.memory import Recollection
+from nes_hf.modeling.memory import Recollection, count_votes
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.examples import Examples
-from collections.abc import Sequence
-from nes_hf.modeling.datastore import Entry
-from nes_hf.modeling.memory import count_votes
 
 POOL = 50  # steps whose examples are sorted by length together, so that a batch holds little padding
 

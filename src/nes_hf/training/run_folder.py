@@ -1,6 +1,7 @@
 """The output folder of a training run: whose it is, and whether the run in it is this one."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,8 @@ from nes_hf.hub.loading import locate
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hub import without_secrets
 from nes_hf.modeling.parts import checkpoint_file_names
-from nes_hf.modeling.storage import check_replaceable, checksum, read_json, write_json, written_files
+from nes_hf.modeling.storage import WRITTEN_LIST, check_replaceable, checksum, read_json, write_json, written_files
 from nes_hf.training.step_folders import StepFolders
-from collections.abc import Iterable
-from nes_hf.modeling.storage import WRITTEN_LIST, write_json
 
 RUN_FILE = ".run.json"  # hidden, because it names local paths and is no part of the checkpoint
 STATE_FILE = "trainer_state.json"
