@@ -1,4 +1,4 @@
-"""Rebuild the starter model from COCO and Flickr30k. docs/starter.md describes the data folder."""
+"""Rebuild the starter model. docs/starter.md describes the data folder."""
 
 from argparse import ArgumentParser
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Recollection caption files, photo folders and boxes, and writing results."""
+"""Reading caption files, photo folders and boxes, and writing results."""

@@ -1,4 +1,4 @@
-"""Recollection a plan, with its variables filled in."""
+"""Reading a plan, with its variables filled in."""
 
 from pathlib import Path
 from string import Template

@@ -1,4 +1,4 @@
-"""Recollection and editing single properties of an XMP packet, and leaving the rest as it is."""
+"""Reading and editing single properties of an XMP packet, and leaving the rest as it is."""
 
 import json
 import re
