@@ -11,6 +11,7 @@ from documented import shown_in, user_pages
 
 import nes_hf
 from nes_hf import cli
+from nes_hf.cli.training import _train_parser
 from nes_hf.modeling.judge import Check, Description
 from nes_hf.training.arguments import NesArguments
 
@@ -19,16 +20,18 @@ STORED = ROOT / "tests" / "stored"
 RELEASES = {path.parent.name: json.loads(path.read_text()) for path in STORED.glob("*/documented.json")}
 MANUALS = RELEASES | {"today": shown_in(user_pages(ROOT))}
 SETTINGS = {*nes_hf.NesConfig.setting_names(), *(field.name for field in dataclasses.fields(NesArguments))}
+LIBRARIES_KEYS = {"data_dir", "weights_only"}  # of datasets and of torch
 ROW_KEYS = {*(field.name for field in dataclasses.fields(Description)), *Check("", {}, []).row()}
 
 
+def flags_of(parser):
+    below = (one for action in parser._actions if isinstance(action.choices, dict) for one in action.choices.values())
+    return {flag for action in parser._actions for flag in action.option_strings}.union(*map(flags_of, below))
+
+
 def flags_by_command():
-    commands = cli._parser()._subparsers._group_actions[0].choices
-    flags = {
-        name: {flag for one in parser._actions for flag in one.option_strings} for name, parser in commands.items()
-    }
-    flags["train"] |= {f"--{name.replace('_', '-')}" for name in SETTINGS}
-    return flags
+    flags = {name: flags_of(parser) for name, parser in cli._parser()._subparsers._group_actions[0].choices.items()}
+    return flags | {"train": flags["train"] | flags_of(_train_parser())}
 
 
 def exists(name):
@@ -59,7 +62,8 @@ def test_every_key_is_known_to_the_code_or_a_recipe(manual):
     folders = ("src", "modeling", "recipes", "benchmarks", "scripts")
     files = [path for folder in folders for kind in ("py", "yaml") for path in (ROOT / folder).rglob(f"*.{kind}")]
     known = {word for path in files for word in [path.stem, *re.findall(r"\w+", path.read_text("utf-8"))]}
-    assert {key for key in MANUALS[manual]["keys"] if "_" in key and not key[-1].isdigit()} - known - SETTINGS == set()
+    keys = {key for key in MANUALS[manual]["keys"] if "_" in key and not key[-1].isdigit()}
+    assert keys - known - SETTINGS - LIBRARIES_KEYS == set()
 
 
 @pytest.mark.parametrize("release", RELEASES)
