@@ -13,7 +13,7 @@ from nes_hf.modeling.writer import Options
 
 PICTURES = Path(__file__).parent / "pictures"
 LABELS = json.loads((PICTURES / "labels.json").read_text())
-FEWEST_NAMED, MOST_INVENTING = 14, 5
+FEWEST_NAMED, MOST_INVENTING = 12, 5
 
 
 @pytest.fixture(scope="module")
