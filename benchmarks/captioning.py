@@ -12,7 +12,7 @@ from nes_hf.captioning.batches import describe_batches
 from nes_hf.data.inputs import Input
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import load_photo
-from nes_hf.modeling.writer import Draft, Options
+from nes_hf.modeling.writer import Options
 from nes_hf.writers.nes import NesCaptioner
 
 
@@ -103,9 +103,10 @@ def steps(inputs: Inputs) -> dict[str, Any]:
             prepared = step("load", list, map(captioner.prepare, batch))
             pixels = torch.cat([photo.pixels["pixel_values"] for photo in prepared])
             recalled = step("retrieve", model.memory.recall, step("photo_tower", model.encode, pixels))
-            step("decode", model.writer.write, drafts := list(map(Draft, recalled)), Options())
+            drafts = step("retrieve", model.start_drafts, recalled, Options())
+            step("decode", model.writer.write, drafts, Options())
             step("choose", model.choose, drafts, Options())
-            step("choose", model.rewrite, drafts, Options())
+            step("choose", model.report, drafts, Options())
     return {name: 1000 * took / len(paths) for name, took in seconds.items()}
 
 

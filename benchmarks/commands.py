@@ -10,7 +10,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, SiglipVisio
 from nes_hf import evaluate_predictions
 from nes_hf.modeling.hardware import choose_dtype
 from nes_hf.modeling.photos import load_photo
-from nes_hf.research.starter import ENCODER
+from nes_hf.research.starter.build import ENCODER
 
 PHOTOS = 500
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -59,7 +59,9 @@ def large_datastore(inputs: Inputs) -> dict[str, Any]:
 def neighbours(inputs: Inputs) -> dict[str, Any]:
     """Noised queries, as in training. Exact search runs on every sixteenth, and its time is scaled up."""
     parts, captions = load_model().parts, inputs.captions
-    store = build_datastore(parts, captions, [None] * len(captions), parts.memory.vocabulary.terms)
+    store = build_datastore(
+        parts.encoder, parts.retrieval_encoder, captions, [None] * len(captions), parts.memory.vocabulary.terms
+    )
     keys = embed_captions(parts.encoder, captions)
     queries = Noise(parts.encoder.calibration.query_noise)(keys.float(), torch.Generator().manual_seed(0))
     fast_time, found = timed(lambda: search_many(store, queries, 9))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from huggingface_hub import CommitInfo
-from transformers import GPT2LMHeadModel, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import GPT2LMHeadModel, GPT2Tokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 from .configuration_nes import NesConfig
 from .datastore import Datastore
@@ -18,10 +18,10 @@ from .hub import Hub, split_revision, upload_repository
 from .judge import Judge
 from .lessons import count_sentences
 from .memory import Memory
+from .nes_writer import NesWriter
 from .parts import HUB_OPTIONS, EmbedCorpus, Parts, embed_corpus, fetch_checkpoint, seal_draft
 from .processing_nes import NesProcessor
 from .storage import read_json, saving_into, write_json
-from .writer import NesWriter
 
 _PUSH_OPTIONS = ("push_to_hub", "repo_id", "token", "private", "revision", "create_pr", "commit_message")
 
@@ -127,19 +127,28 @@ class NesPreTrainedModel(PreTrainedModel):
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         model.hub, model.parts = hub, Parts.load(folder, model.config, hub)
         if model._borrowed_weights():
-            repository, options = split_revision(model.config.decoder, hub)
-            with loading(f"the decoder {repository}"):
-                base = GPT2LMHeadModel.from_pretrained(repository, **options).state_dict()
-            model.decoder.load_state_dict({name: base[name] for name in model._borrowed_weights()}, strict=False)
+            model._borrow_weights()
         model.freeze()
         return cast(Self, loaded)
 
+    def tie_weights(self, missing_keys: set[str] | None = None, **kwargs: Any) -> None:
+        """Tie the output layer to the token embedding. A checkpoint with an adapter lacks both, and is sound."""
+        super().tie_weights(None if self.config.lora_rank else missing_keys, **kwargs)
+
     def _borrowed_weights(self) -> list[str]:
         """The decoder's weights that a checkpoint with an adapter leaves on the Hub."""
-        if not self.config.lora_rank or not self.config.decoder:
-            return []
-        trained = ("adapter_", "wte", "lm_head") if self.config.vocabulary_size else ("adapter_",)
-        return [name for name in self.decoder.state_dict() if not any(part in name for part in trained)]
+        has_adapter = self.config.lora_rank and self.config.decoder
+        return [name for name in self.decoder.state_dict() if has_adapter and "adapter_" not in name]
+
+    def _borrow_weights(self) -> None:
+        repository, options = split_revision(self.config.decoder, self.hub)
+        with loading(f"the decoder {repository}"):
+            base = GPT2LMHeadModel.from_pretrained(repository, **options).state_dict()
+            if self.config.vocabulary_size:
+                tokens = self.tokenizer.convert_ids_to_tokens(list(range(len(self.tokenizer))))
+                rows = GPT2Tokenizer.from_pretrained(repository, **options).convert_tokens_to_ids(tokens)
+                base |= dict.fromkeys(("transformer.wte.weight", "lm_head.weight"), base["lm_head.weight"][rows])
+        self.decoder.load_state_dict({name: base[name] for name in self._borrowed_weights()}, strict=False)
 
     def save_pretrained(
         self, save_directory: str | os.PathLike, is_main_process: bool = True, half: bool = False, **kwargs: Any

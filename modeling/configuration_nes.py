@@ -51,12 +51,25 @@ class EntitySettings:
     entity_source: str = "similarity"  # the rule that keeps an entity
     entity_templates: list | tuple = ("A photo of {}",)  # a term's vector is the mean over these
     prompt_template: str = "There are {} in the image."  # tells the decoder the kept entities
+    plain_template: str | None = None  # tells a decoder that was trained for it to say its entities and no more
     key_entities: int = 3  # at most so many of the vocabulary's best terms are kept
     key_probability: float = 0.2  # the share of the softmax that such a term needs
     entity_threshold: float | None = None  # the cosine above which a retrieved entity is kept
     synonym_threshold: float | None = None  # two kept entities nearer than this count as one
     entity_votes: int = 5  # with `votes`, so many retrieved captions have to name an entity
     max_entities: int = 10  # the prompt lists at most so many
+
+
+@settings_group
+class NamingSettings:
+    """Recalling names from the lexicon, where the checkpoint has one."""
+
+    naming_softness: float = 1.0  # the temperature of the names' softmax, as a multiple of the encoder's own
+    subject_shares: list | tuple = (0.15, 0.4, 0.75)  # the narrowest name with each share of the photo may be said
+    least_region_share: float = 0.25  # a name with this share of any region is judged too
+    region_names: int = 6  # at most so many of those
+    least_kept_chance: float = 0.5  # an entity that is less likely is rejected
+    plain_entities: int = 3  # a plain caption is written from at most so many, and a full one from one more
 
 
 @settings_group
@@ -103,6 +116,8 @@ class WritingSettings:
     guidance_tokens: int = 3  # so many last tokens are matched, which with the next one makes CIDEr's n-grams
     repeat_penalty: float = 0.0  # the cost of naming a thing twice, in decoding and in the choice
     content_rarity: float = 2.0  # in nats; a commoner token, such as "with", may be repeated
+    short_length_penalty: float = 0.0  # beam search's length penalty when a short caption is asked for
+    full_length_penalty: float = 2.0  # and when a full one is
     required_bonus: float = 4.0  # in nats: enough to bring a required word in where it fits, and not to force it
 
 
@@ -118,7 +133,10 @@ class SelectionSettings:
     other_noun_weight: float = 0.0  # a noun that is no COCO object counts as this share of one, in both of those
     retrieved_penalty: float = 0.2  # a retrieved caption wins only where the decoder is clearly out of its domain
     colour_weight: float = 0.0  # the worth of a colour that all retrieved captions name
-    word_weight: float = 0.08  # the worth of each word, when a full caption is asked for
+    word_weight: float = 0.08  # the worth of each word when a full caption is asked for, and its cost in a short one
+    vague_worth: float = 0.3  # with a judge fitted to labels, a vague caption's worth, where a right one's is 1
+    false_cost: float = 0.6  # and the cost of a false one
+    detail_worth: float = 0.5  # and the worth of consensus with the retrieved captions, in a true one
     confidence: dict | None = None  # the judge's logistic models, which `nes-hf calibrate` fits
 
 
@@ -155,6 +173,7 @@ class VerifyingSettings:
     detector_log_odds: float = 4.0  # the most that the detector moves the log odds of a checked claim
     least_object_chance: float = 0.5  # another writer has to write again without an object that is less likely
     least_noun_chance: float = 0.15  # the same for any other noun, which is more often doubted wrongly
+    least_told_chance: float = 0.8  # another writer is told a name of the lexicon that is this likely
     verify_retries: int = 3  # it writes again at most so often
     repeated_tokens: int = 5  # and may then not say so many tokens twice, since a model that is refused a word loops
 
@@ -174,23 +193,11 @@ class LessonSettings:
     sentence_softness: float = 2.0  # the temperature of their weights, as a multiple of the encoder's own
     compared_sentences: int = 3  # so many sentences and everyday captions show which lie nearer to a photo
     domain_lead: float = -2.0  # a photo is of their domain if the sentences lead by this
-
-
-@settings_group
-class RewritingSettings:
-    """Changing a caption after it was written."""
-
     sentence_lead: float = 2.0  # a taught sentence that leads captions and names by this needs no other's support
     least_support: float = 0.25  # any other needs this share of the nearest sentences to have its details
     least_lift: float = 0.05  # and this much more than any sentences would
     agreed_share: float = 0.5  # the photo shows a name that this share of the nearest sentences has
     guiding_sentences: int = 60  # so many guide a decoder that was trained on them
-    stand_ins: int = 12  # a caption may have called a name's thing by so many of the everyday nouns nearest to it
-    parent_stand_ins: int = 4  # or by so many of those nearest to its parent
-    least_frame_chance: float = 0.6  # a name goes into a caption whose other objects are together this likely
-    longest_frame: int = 18  # in words; a longer caption was only waiting for the word that it had to say
-    added_nouns: int = 3  # a full caption's second sentence names at most so many objects
-    least_added_chance: float = 0.75  # each of which is this likely
 
 
 CHOICES = {
@@ -212,6 +219,7 @@ class NesConfig(
     EncoderSettings,
     RetrievalSettings,
     EntitySettings,
+    NamingSettings,
     MapperSettings,
     SuppressionSettings,
     DecoderSettings,
@@ -221,7 +229,6 @@ class NesConfig(
     CheckingSettings,
     VerifyingSettings,
     LessonSettings,
-    RewritingSettings,
 ):
     """Every setting of the model, and what follows from its parts."""
 

@@ -26,6 +26,11 @@ def _holds(text: str, forms: frozenset[str] | set[str]) -> bool:
     return any(f" {form} " in padded for form in forms)
 
 
+def holds(text: str, phrase: str) -> bool:
+    """Return whether a text has a phrase as whole words, whatever its case and punctuation."""
+    return _holds(text, {" ".join(words_of(phrase))})
+
+
 @dataclass(frozen=True)
 class Constraints:
     """The words that a caption must hold, and those that it must not."""
@@ -54,7 +59,7 @@ class Constraints:
 
     def missing(self, text: str) -> list[str]:
         """Return the required words that a text lacks, and the opening if it has another."""
-        absent = [word for word in self.required if not _holds(text, {" ".join(words_of(word))})]
+        absent = [word for word in self.required if not holds(text, word)]
         return absent if _spelling(f" {text} ").startswith(_spelling(f" {self.opening} ")) else [*absent, self.opening]
 
     def as_typed(self, text: str) -> str:

@@ -43,22 +43,31 @@ def token_rarity(captions: Sequence[Sequence[int]], vocabulary_size: int) -> tor
 class Guide(LogitsProcessor):
     """Rewards each next token by how many retrieved captions continue the last few tokens with it.
 
-    `retrieved` holds the tokenized captions for each prompt, each closed by the token `end`.
+    `retrieved` holds the tokenized captions for each prompt, each closed by the token `end`, and `openings` the tokens
+    of the caption that each prompt ends with.
     """
 
     def __init__(
-        self, retrieved: Sequence[Sequence[Sequence[int]]], rarity: torch.Tensor, end: int, settings: WritingSettings
+        self,
+        retrieved: Sequence[Sequence[Sequence[int]]],
+        rarity: torch.Tensor,
+        end: int,
+        settings: WritingSettings,
+        openings: Sequence[Sequence[int]] = (),
     ) -> None:
         weight, self.longest_match = settings.guidance_weight, settings.guidance_tokens
         joined = [torch.tensor([end, *(token for tokens in texts for token in tokens)]) for texts in retrieved]
         self.texts = pad_sequence(joined, batch_first=True, padding_value=-1).to(rarity.device)
         self.weights = torch.tensor([weight / max(1, len(texts)) for texts in retrieved], device=rarity.device)
-        self.rarity, self.end = rarity, end
+        backwards = pad_tokens([[*reversed(tokens), end] for tokens in openings or [[]] * len(retrieved)], end)[0]
+        self.rarity, self.openings = rarity, backwards.flip(1).to(rarity.device)
         self.repeat_costs = settings.repeat_penalty * (rarity > settings.content_rarity)
 
     def steer(self, log_probs: torch.Tensor, tokens: torch.Tensor, prompts: torch.Tensor) -> torch.Tensor:
         """Return new log_probs (prompts, beams, vocabulary) after tokens (prompts, beams, length) of those prompts."""
-        texts, written = self.texts[prompts][:, None], pad(tokens, (1, 0), value=self.end)
+        texts, opened = self.texts[prompts][:, None], self.openings[prompts][:, None].expand(-1, tokens.shape[1], -1)
+        written = torch.cat([opened, tokens], -1)
+        tokens = written[..., 1:]
         following = texts[..., 1:].expand(-1, tokens.shape[1], -1)
         matching = following >= 0
         matches = matching.float()

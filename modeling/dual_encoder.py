@@ -82,11 +82,17 @@ def _attend(layer: Any, tokens: torch.Tensor, sizes: torch.Tensor | None, asking
     return tokens[:, asking] + attention.out_proj(attended.transpose(1, 2).flatten(2)), keys
 
 
+def _tanh_gelu(inner: torch.Tensor) -> torch.Tensor:
+    """The same function through a sigmoid, since a CPU's tanh is slow. In bfloat16 the exact GELU is as near."""
+    scale = 2 * math.sqrt(2 / math.pi)
+    return inner.square().mul_(0.044715 * scale).add_(scale).mul_(inner).sigmoid_().mul_(inner)
+
+
 def _feed_forward(layer: Any, tokens: torch.Tensor) -> torch.Tensor:
     mlp, normed = layer.mlp, layer.layer_norm2(tokens)
-    if _is_cpu_bfloat16(tokens) and mlp.config.hidden_act == "gelu_pytorch_tanh":
-        return tokens + mlp.fc2(gelu(mlp.fc1(normed)))  # within rounding of the tanh form, and seven times as quick
-    return tokens + mlp(normed)
+    if not tokens.is_cpu or isinstance(mlp, Int8Mlp) or mlp.config.hidden_act != "gelu_pytorch_tanh":
+        return tokens + mlp(normed)
+    return tokens + mlp.fc2((gelu if _is_cpu_bfloat16(tokens) else _tanh_gelu)(mlp.fc1(normed)))
 
 
 def run_photo_tower(tower: Any, pixel_values: torch.Tensor, count: int) -> torch.Tensor:
@@ -196,7 +202,7 @@ class DualEncoder(Encoder):
             size=int(pixels.get("max_num_patches", 256) ** 0.5) * vision.patch_size if naflex else vision.image_size,
             mean=list(pixels.get("image_mean") or ([0.5] * 3 if siglip else OPENAI_CLIP_MEAN)),
             std=list(pixels.get("image_std") or ([0.5] * 3 if siglip else OPENAI_CLIP_STD)),
-            resize_mode="shortest" if pixels.get("do_center_crop", not siglip) else "squash",
+            resize_mode="shortest" if pixels.get("do_center_crop", not siglip) else "squash_unless_strip",
             interpolation=_INTERPOLATIONS.get(pixels.get("resample", 3), "bicubic"),
         )
 

@@ -38,7 +38,7 @@ def log_odds_of(chance: float, margin: float) -> float:
 
 def calibrated(weights: Weights, model: str, signals: Signals) -> float:
     """Return the chance that one of the stored models gives, each weight taking the signal of its name."""
-    values = [*(signals[name] for name in weights.get("signals", _UNNAMED)[model]), 1.0]
+    values = [*(signals[name] for name in (_UNNAMED | weights.get("signals", {}))[model]), 1.0]
     return chance_of(sum(weight * value for weight, value in zip(weights[model], values, strict=True)))
 
 
@@ -105,8 +105,7 @@ class Evidence:
 
     def __init__(self, recalled: Recollection, memory: Memory) -> None:
         self.recalled, self.memory, self.settings = recalled, memory, memory.settings
-        whole, regions = recalled.photo.vector[None], recalled.photo.regions
-        self.vectors = whole if regions is None else torch.cat([whole, regions.float()])
+        self.vectors = recalled.photo.views
         self.cosines = self.vectors @ memory.vocabulary.vectors.T  # (1 + regions, vocabulary)
         self._log_totals = (self.cosines / memory.temperature).logsumexp(1)
         self._parts = slice(min(1, len(self.vectors) - 1), None)  # the regions, or the whole if there are none

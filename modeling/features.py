@@ -21,6 +21,11 @@ class PhotoFeatures:
     encoder: str = ""  # the fingerprint of the encoder that made them
     is_blank: bool = False  # whether all its pixels are of one colour
 
+    @property
+    def views(self) -> torch.Tensor:
+        """The whole vector and then those of the regions, (1 + regions, width)."""
+        return self.vector[None] if self.regions is None else torch.cat([self.vector[None], self.regions.float()])
+
 
 def encode_photos(
     embed: Embed, encoder: Encoder, retrieval_encoder: Encoder, with_regions: bool, blank: Sequence[bool] = ()

@@ -2,16 +2,19 @@
 
 import logging
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import torch
 
+from .agreement import agreement, colour_support, consensus, repeats_noun
+from .constraints import holds
 from .datastore import Entry
 from .detection import Verdicts
+from .domain import supported_sentences
 from .evidence import (
     Evidence,
     Signals,
@@ -23,10 +26,11 @@ from .evidence import (
     log_odds_of,
     with_sentence_signals,
 )
-from .language import ENGLISH, Claim
+from .language import Claim
 from .memory import Memory, Recollection
 from .objects import OBJECTS, kind_of, object_of
-from .terms import Gram, Rarity, TermList, count_ngrams, length_penalty, words_of
+from .terms import TermList, words_of
+from .truth import RIGHT, TRUE, NameEvidence, Wording
 from .writer import Draft
 
 logger = logging.getLogger(__name__)
@@ -45,7 +49,7 @@ class Description:
     rejected_entities: list[str] = field(default_factory=list)
     entity_scores: dict[str, float] = field(default_factory=dict)  # the cosine of each of those with the photo
     retrieved_captions: list[str] = field(default_factory=list)
-    confidence: float | None = None  # the chance that no object is invented; None until calibrated
+    confidence: float | None = None  # the chance that the whole caption is true; None until calibrated
     noun_confidence: dict[str, float] | None = None
     verified: list[dict[str, Any]] | None = None  # each noun that the detector judged, with its score and boxes
     taught_names: list[dict[str, Any]] | None = None  # a taught model's likeliest names, with parent and confidence
@@ -82,63 +86,6 @@ class Check:
         doubtful = list(dict.fromkeys(map(self.word, self.doubted)))
         scored = {"noun_confidence": nouns, "attribute_confidence": attributes, "doubtful": doubtful}
         return {"caption": self.caption, "confidence": self.confidence} | scored
-
-
-def agreement(
-    candidates: Sequence[str],
-    retrieved: Sequence[str],
-    rarity: Rarity,
-    weights: Sequence[float] = (),
-    copies: Sequence[int] = (),
-) -> list[float]:
-    """Return each candidate's CIDEr against the retrieved captions, as a share of the best.
-
-    The references are summed first, which leaves out CIDEr's clipping and costs one pass over each text.
-    A retrieved caption gets no credit for matching itself, but does for the other `copies` that its `weights` include.
-    """
-
-    def unit(words: list[str]) -> dict[Gram, float]:
-        vector, norms = rarity.weigh(count_ngrams(words))
-        return {gram: value / norms[len(gram)] for gram, value in vector.items()}
-
-    references = [words_of(text) for text in retrieved]
-    weights, copies = weights or [1.0] * len(references), copies or [1] * len(references)
-    total: dict[Gram, float] = defaultdict(float)
-    lengths: dict[int, float] = defaultdict(float)
-    one_copy = {}
-    for words, weight, count in zip(references, weights, copies, strict=True):
-        lengths[len(words)] += weight
-        one_copy[tuple(words)] = weight / count
-        for gram, value in unit(words).items():
-            total[gram] += weight * value
-    scores = []
-    for words in map(words_of, candidates):
-        counts, itself = count_ngrams(words), one_copy.get(tuple(words), 0.0)
-        overlap = sum(
-            value * (total.get(gram, 0.0) - itself * value) / counts[gram] for gram, value in unit(words).items()
-        )
-        scores.append(
-            max(overlap, 0.0) * sum(weight * length_penalty(len(words) - length) for length, weight in lengths.items())
-        )
-    best = max(scores, default=0.0)
-    return [score / best if best > 1e-9 else 0.0 for score in scores]
-
-
-def repeats_noun(text: str, nouns: TermList) -> bool:
-    """Return whether a text names one thing twice. A noun before another, as in "tennis court", names no thing."""
-    mentions = nouns.mentions(text)
-    starts = {mention.start for mention in mentions}
-    things = [mention.term for mention in mentions if mention.end + 1 not in starts]
-    return len(set(things)) < len(things)
-
-
-def colour_support(text: str, retrieved: Sequence[Collection[str]]) -> float:
-    """Return the share of retrieved captions, given as words, with the text's least named colour; 0 if it has none."""
-    shares = (
-        sum(colour in words for words in retrieved) / max(1, len(retrieved))
-        for colour in ENGLISH.colours.intersection(words_of(text))
-    )
-    return min(shares, default=0.0)
 
 
 def object_chances(nouns: Mapping[str, float]) -> list[float]:
@@ -202,44 +149,132 @@ class Judge:
 
         For an object, `model` may name other weights, which are used if the checkpoint has them.
         """
-        if (weights := self.settings.confidence) is None:
+        if noun_model(noun) not in (weights := self.settings.confidence or {}):
             return evidence.wide[object_of(noun) or noun]
         model = model if model in weights and object_of(noun) else None
         return calibrated(weights, model or noun_model(noun), evidence.noun_signals(noun))
 
-    def noun_chances(self, draft: Draft, model: str | None = None) -> Callable[[str], dict[str, float]]:
-        """Return a function from a text to its nouns' chances. One that the detector has passed becomes likelier."""
-        evidence = self.evidence(draft)
+    def name_evidence(self, draft: Draft) -> NameEvidence | None:
+        """Return what speaks for each name in the draft's photo, or None if the memory has no lexicon."""
+        if draft.name_evidence is None and self.memory.lexicon:
+            draft.name_evidence = NameEvidence(draft.recalled, self.memory, self.memory.lexicon)
+        return draft.name_evidence
+
+    def _chance_of_names(self, draft: Draft, model: str | None = None) -> Callable[[str], float]:
+        """A name that the detector has passed becomes likelier."""
+        names, weights, taught = self.name_evidence(draft), self.settings.confidence or {}, self.memory.taught_names
+        known = dict.fromkeys(taught.terms.forms if taught else (), self.settings.least_listed_chance)
+        known |= {taught.names[row].name: chance for row, chance in draft.recalled.names if taught}
+        known |= {one.name: one.chance for one in draft.recalled.subjects if one.chance is not None}
+        evidence = cache(lambda: self.evidence(draft))
 
         @cache
-        def chance(noun: str) -> float:
-            findings = draft.verdicts.on(noun).values() if draft.verdicts else ()
-            own = self.noun_chance(evidence, noun, model)
+        def chance(name: str) -> float:
+            if name in known:
+                return known[name]
+            if names and names.model_of(name) in weights:
+                own = calibrated(weights, names.model_of(name), names.signals(name))
+            else:
+                own = names.wide[name] if names else self.noun_chance(evidence(), name, model)
+            findings = draft.verdicts.on(name).values() if draft.verdicts else ()
             return own + self.settings.detector_trust * max([0.0, *(finding.score - own for finding in findings)])
 
-        return lambda text: {noun: chance(noun) for noun in self.memory.nouns.find(text)}
+        return chance
+
+    def noun_chances(self, draft: Draft, model: str | None = None) -> Callable[[str], dict[str, float]]:
+        """Return a function from a text to the chance of each thing that it names."""
+        chance, taught = self._chance_of_names(draft, model), draft.taught
+
+        def chances(text: str) -> dict[str, float]:
+            names = [mention.term for mention in self.memory.things_in(text)]
+            names += [taught.name] if taught and holds(text, taught.name) else []
+            return {name: chance(name) for name in names}
+
+        return chances
+
+    def sort_names(self, draft: Draft) -> None:
+        """Note which of the lexicon's names are likely, and reject those of the draft's entities that are not."""
+        if not (evidence := self.name_evidence(draft)):
+            return
+        chance, least, recalled = self._chance_of_names(draft), self.settings.least_kept_chance, draft.recalled
+        chances = {name: chance(name) for name in evidence.proposals() if not draft.bars(name)}
+        ranked = sorted(chances, key=chances.__getitem__, reverse=True)
+        draft.likely = {name: chances[name] for name in ranked if chances[name] >= least}
+        required = list(recalled.kept)[: len(draft.constraints.required)]
+        judged = {name: self.memory.names.lookup(name) for name in recalled.kept if name not in required}
+        unlikely = [name for name, listed in judged.items() if listed and chance(listed) < least]
+        kept = [name for name in judged if name not in unlikely]
+        if subject := next((one.name for one in draft.subjects if one.name in draft.likely), None):
+            kept = self.memory.led_by(subject, kept)
+        draft.recalled = self.memory.with_entities(recalled, [*required, *kept], [*unlikely, *recalled.rejected])
+
+    # Whole captions.
+
+    def caption_signals(self, draft: Draft, texts: Sequence[str]) -> list[Signals]:
+        """Return the signals of each text that the models of whole captions weigh. They depend on no other text."""
+        chances_in, names, wording = (
+            self.noun_chances(draft),
+            self.name_evidence(draft),
+            Wording(draft.recalled, self.memory),
+        )
+        agreed = consensus(texts, [entry.caption for entry in draft.recalled.retrieved], self.memory.rarity)
+        return [
+            wording.signals(text, chances := chances_in(text), score)
+            | (names.subject_signals(chances) if names else {})
+            for text, score in zip(texts, agreed, strict=True)
+        ]
+
+    def _expected_worth(self, draft: Draft) -> list[float]:
+        """What each candidate is worth on average, by its chances of being false, vague and right."""
+        settings, weights, scores = self.settings, self.settings.confidence or {}, []
+        for signals in self.caption_signals(draft, draft.candidates):
+            true, right = (calibrated(weights, model, signals) for model in (TRUE, RIGHT))
+            detail = settings.detail_worth * math.exp(signals["log_consensus"])
+            scores.append(
+                true * (right + settings.vague_worth * (1 - right) + detail) - (1 - true) * settings.false_cost
+            )
+        return scores
 
     def _worth(self, chance: float) -> float:
         """A noun that is present is rewarded, or the safest caption would be one that names nothing."""
         return self.settings.coverage_weight * chance - self.settings.evidence_weight * (1 - chance)
 
-    def rank(self, draft: Draft, length: str | None = None) -> None:
-        """Order the candidates by agreement with the retrieved captions, and by the evidence for their objects."""
-        draft.candidates = list(dict.fromkeys(draft.candidates))
+    def _set_worth(self, draft: Draft) -> list[float]:
+        """What each candidate is worth by the weights in the settings, for a judge that has seen no labels."""
         # The weights of `visible` also saw blacked-out objects, and so trust the context less.
-        chances_in, settings, memory = self.noun_chances(draft, "visible"), self.settings, self.memory
-        retrieved, scores = [entry.caption for entry in draft.recalled.retrieved], {}
+        chances_in, settings, scores = self.noun_chances(draft, "visible"), self.settings, []
+        retrieved = [entry.caption for entry in draft.recalled.retrieved]
         retrieved_words = [set(words_of(text)) for text in retrieved]
-        for text, agreed in zip(draft.candidates, agreement(draft.candidates, retrieved, memory.rarity), strict=True):
+        for text, score in zip(
+            draft.candidates, agreement(draft.candidates, retrieved, self.memory.rarity), strict=True
+        ):
             nouns = chances_in(text)
             others = (chance for noun, chance in nouns.items() if not object_of(noun))
-            scores[text] = agreed + sum(map(self._worth, object_chances(nouns)))
-            scores[text] += settings.other_noun_weight * sum(map(self._worth, others))
-            scores[text] -= settings.retrieved_penalty * (text in retrieved)
-            scores[text] -= settings.repeat_penalty * repeats_noun(text, memory.nouns)
-            scores[text] += settings.colour_weight * colour_support(text, retrieved_words)
-            scores[text] += settings.word_weight * len(text.split()) * (length == "full")
+            score += sum(map(self._worth, object_chances(nouns)))
+            score += settings.other_noun_weight * sum(map(self._worth, others))
+            score -= settings.retrieved_penalty * (text in retrieved)
+            score -= settings.repeat_penalty * repeats_noun(text, self.memory.nouns)
+            scores.append(score + settings.colour_weight * colour_support(text, retrieved_words))
+        return scores
+
+    def rank(self, draft: Draft, length: str | None = None) -> None:
+        """Order the candidates by their worth."""
+        texts = draft.candidates = list(dict.fromkeys(draft.candidates))
+        worth = (self._expected_worth if TRUE in (self.settings.confidence or {}) else self._set_worth)(draft)
+        per_word = self.settings.word_weight * {"short": -1, "full": 1, None: 0}[length]
+        scores = {text: own + per_word * len(text.split()) for text, own in zip(texts, worth, strict=True)}
         draft.candidates.sort(key=lambda text: (text in draft.cut, -scores[text]))
+
+    def prefer_recalled(self, draft: Draft) -> None:
+        """Put first the taught sentences that the photo supports, then any taught name, then that it is no photo."""
+        recalled, taught = draft.recalled, draft.taught
+        kind = recalled.non_photo[0] if recalled.non_photo else None
+        draft.candidates.sort(key=lambda text: (not (taught and holds(text, taught.name)), text != kind))
+        if recalled.photo.is_blank:
+            draft.candidates.sort(key=lambda text: text != kind)
+            return
+        draft.supported = supported_sentences(draft.in_domain, recalled, self.memory)
+        draft.candidates = [*draft.supported, *(text for text in draft.candidates if text not in draft.supported)]
 
     def _described(self, draft: Draft, text: str) -> Description:
         return Description(
@@ -249,19 +284,53 @@ class Judge:
             truncated=text in draft.cut or None,
         )
 
-    def describe(self, draft: Draft, text: str) -> Description:
-        """Return one of NES's candidates with its entities and its confidence."""
-        recalled, description = draft.recalled, self._described(draft, text)
+    def _confidence(self, draft: Draft, text: str) -> tuple[float | None, dict[str, float] | None]:
+        """The chance that a text is true, and that of each of its names."""
+        weights, recalled, taught = self.settings.confidence or {}, draft.recalled, draft.taught
+        if text in draft.supported:
+            return draft.supported[text]
+        nouns, (kind, lead) = self.noun_chances(draft)(text), recalled.non_photo or ("", -math.inf)
+        if TRUE in weights and text == kind:
+            return chance_of(lead), {}
+        if TRUE in weights:
+            true = calibrated(weights, TRUE, *self.caption_signals(draft, [text]))
+            return min([true, *nouns.values()]) * chance_of(-lead), nouns
+        if taught and taught.name in nouns:
+            others = {noun: chance for noun, chance in nouns.items() if noun != taught.name}
+            return min(nouns[taught.name], math.prod(object_chances(others))), nouns
+        if "caption" not in weights:
+            return None, None
+        # These models know only photos, so for any other image they give at most the chance of being one after all.
+        familiar = calibrated(weights, "familiar", self.evidence(draft).photo_signals())
+        clean = familiar * calibrated(weights, "caption", clean_signals(nouns)) * chance_of(-lead)
+        return clean, {noun: familiar * chance for noun, chance in nouns.items() if text != kind}
+
+    def describe(self, draft: Draft, text: str, tags: int = 0) -> Description:
+        """Return one of NES's candidates with its entities, its confidence and up to so many tags."""
+        recalled, description, taught = draft.recalled, self._described(draft, text), self.memory.taught_names
+        is_no_photo = bool(recalled.non_photo and text == recalled.non_photo[0])
+        said = [mention.term for mention in self.memory.things_in(text)]
         # The choice among candidates weighs more evidence than the first sorting, and so may overrule it.
-        named = self.memory.nouns.find(text) if self.settings.caption_from == "candidates" else []
-        description.entities = [*recalled.kept, *(name for name in recalled.rejected if name in named)]
-        description.rejected_entities = [name for name in recalled.rejected if name not in named]
-        description.entity_scores = {name: round(fit, 4) for name, fit in (recalled.kept | recalled.rejected).items()}
-        if weights := self.settings.confidence:
-            nouns = self.noun_chances(draft)(text)
-            familiar = calibrated(weights, "familiar", self.evidence(draft).photo_signals())
-            description.confidence = round(familiar * calibrated(weights, "caption", clean_signals(nouns)), 3)
-            description.noun_confidence = {noun: round(familiar * chance, 3) for noun, chance in nouns.items()}
+        named = [*said, *self.memory.nouns.find(text)] if self.settings.caption_from == "candidates" else []
+        subjects = [one.name for one in recalled.subjects if holds(text, one.name)]
+        unsaid = [one.name for one in recalled.subjects if one.name not in subjects and one.name not in draft.likely]
+        kept = [*subjects, *recalled.kept, *(name for name in recalled.rejected if name in named)]
+        kept = [] if is_no_photo else [name for name in dict.fromkeys(kept) if name not in unsaid]
+        scored = self.memory.with_entities(recalled, kept, [*recalled.rejected, *recalled.kept])
+        description.entities, description.rejected_entities = kept, [one for one in scored.rejected if one not in kept]
+        description.entity_scores = {name: round(fit, 4) for name, fit in (scored.kept | scored.rejected).items()}
+        confidence, nouns = self._confidence(draft, text)
+        description.confidence = confidence and (0.0 if description.truncated else round(confidence, 3))
+        description.noun_confidence = nouns and {noun: round(chance, 3) for noun, chance in nouns.items()}
+        if text in draft.supported and recalled.sentences:
+            description.retrieved_captions = recalled.sentences.texts[: self.settings.retrieved_captions]
+        if taught:
+            description.taught_names = [
+                {"name": taught.names[row].name, "parent": taught.names[row].parent, "confidence": round(chance, 3)}
+                for row, chance in recalled.names
+            ]
+        if tags:
+            description.tags = [] if is_no_photo else list(self.tags(draft, description))[:tags]
         return description
 
     # Tags.
@@ -279,9 +348,18 @@ class Judge:
         ranked = sorted(chances, key=lambda noun: (not object_of(noun), -chances[noun]))
         return {noun: chances[noun] for noun in ranked if chances[noun] >= settings.least_tag_chance}
 
+    def _likely_names(self, draft: Draft, caption: str) -> dict[str, float]:
+        """The caption's own names come first, and then the likeliest."""
+        own, plurals = self.noun_chances(draft)(caption), self.memory.language.plurals
+        likely = {
+            name: chance for name, chance in (own | draft.likely).items() if chance >= self.settings.least_tag_chance
+        }
+        repeated = {form for name in likely for form in plurals(name)}
+        return {name: chance for name, chance in likely.items() if name not in repeated}
+
     def tags(self, draft: Draft, description: Description) -> dict[str, float]:
         """Return the taught names and the nouns that the evidence supports and nothing bars, with their chances."""
-        found = self._supported_nouns(draft, description.caption)
+        found = (self._likely_names if self.memory.lexicon else self._supported_nouns)(draft, description.caption)
         names = {
             name["name"]: name["confidence"]
             for name in description.taught_names or ()

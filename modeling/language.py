@@ -20,7 +20,6 @@ _FUNCTION_WORDS = frozenset(
 )
 _ARTICLE = re.compile(r"\b(an?) $", re.IGNORECASE)
 _SENTENCE = re.compile(r"\S.*?(?:(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St))[.!?]+[\"')]*(?=\s|$)|$)", re.DOTALL)
-_NEXT_PHRASE = re.compile(r",| (?:in|on|at|with|and|near|next|while|by|under|behind|beside|that|down|\w+ing) ")
 _COLOURS = frozenset("red blue green yellow white black brown orange pink purple gray grey silver".split())  # noqa: SIM905
 _ADJECTIVES = _COLOURS | frozenset(
     """small little tiny large big huge long short tall young new cute happy shy sleepy friendly playful fluffy pretty
@@ -64,6 +63,9 @@ class Language:
     """English, by rules that need no tagger. Another language overrides what differs."""
 
     colours, adjectives, not_things = _COLOURS, _ADJECTIVES, _NOT_THINGS
+    counts = frozenset(words_of("two three four five six seven eight nine ten several many group couple pair herd"))
+    articles = frozenset(("a", "an", "the", "some"))
+    anyone = "person"  # the name that says neither age nor sex
     words_without_detail = _FUNCTION_WORDS | {"photo", "photograph", "picture", "image", "here"}
 
     def plurals(self, noun: str) -> list[str]:
@@ -116,25 +118,9 @@ class Language:
         ends = [end for _, end in self.sentence_spans(text) if text[:end].rstrip("\"')").endswith((".", "!", "?"))]
         return text[: max(ends, default=0)]
 
-    def shortened(self, text: str, nouns: TermList) -> str:
-        """Return a caption's first sentence, up to the first phrase that ends after its second noun."""
-        first = text[: next((end for _, end in self.sentence_spans(text)), 0)]
-        mentions = nouns.mentions(first)
-        starts = {mention.start for mention in mentions}
-        ends = [mention.end for mention in mentions if mention.end + 1 not in starts]
-        return next((first[:end] + "." for end in ends[1:] if _NEXT_PHRASE.match(first, end)), first)
-
     def is_plural(self, name: str) -> bool:
         """Return whether a name looks like a common noun's plural, as "chimes" does and "Great Pyrenees" does not."""
         return bool(re.search(r"(?:^|\s)[a-z]{2,}[^isu\W]s$|^skis$", name))
-
-    def plural_of(self, name: str) -> str:
-        """Return a name's regular plural, or the name itself if it ends in s."""
-        if name.lower().endswith("s"):
-            return name
-        if re.search("[^aeiou]y$", name):
-            return name[:-1] + "ies"
-        return name + ("es" if name.endswith(("x", "z", "ch", "sh")) else "s")
 
     def article_for(self, name: str) -> str:
         """Return "a", "an" or, for a plural, "some"."""
@@ -146,21 +132,29 @@ class Language:
             else "a"
         )
 
-    def with_name(self, text: str, start: int, end: int, name: str, plural: bool = False) -> str:
+    def looks_like_verb(self, word: str) -> bool:
+        """Return whether a word that is no noun ends as a verb does."""
+        return word.endswith(("ing", "ed", "s"))
+
+    def phrase_of(self, name: str) -> str:
+        """Return a name, as it was typed, after any article that it needs."""
+        return name if self.is_plural(name) else f"{self.article_for(name)} {name}"
+
+    def opening_with(self, phrase: str) -> str:
+        """Return a phrase as a sentence opens with it."""
+        return phrase[0].upper() + phrase[1:] if phrase.split()[0].islower() else phrase
+
+    def with_name(self, text: str, start: int, end: int, name: str) -> str:
         """Return the text with a name, as it was typed, between `start` and `end`, and its article made to agree."""
-        before, name = text[:start], self.plural_of(name) if plural else name
+        before = text[:start]
         if found := _ARTICLE.search(before):
             article = self.article_for(name)
             before = before[: found.start()] + (article.title() if found[1][0].isupper() else article) + " "
-        if not before and name.split()[0].islower():
-            name = name[0].upper() + name[1:]
-        return before + name + text[end:]
+        return before + (name if before else self.opening_with(name)) + text[end:]
 
-    def also_there(self, names: list[str]) -> str:
-        """Return a sentence that says that these things are in the photo too."""
-        *others, last = (f"{self.article_for(name)} {name}" for name in names)
-        verb = "are" if self.is_plural(names[0]) else "is"
-        return f"There {verb} also {', '.join(others)}{' and ' * bool(others)}{last}."
+    def follows_article(self, text: str, start: int) -> bool:
+        """Return whether "a" or "an" stands just before a place in a text."""
+        return bool(_ARTICLE.search(text[:start]))
 
     def tidy(self, caption: str) -> str:
         """Give a caption one capital and one full stop, so that beams are not spent on ways of typing it."""

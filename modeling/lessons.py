@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from safetensors.torch import load_file, save_file
 
-from .configuration_nes import LessonSettings, RewritingSettings
+from .configuration_nes import LessonSettings
 from .language import ENGLISH
 from .storage import FORMAT_VERSION, check_version, read_json, write_json
 from .terms import Rarity, TermList, Vocabulary, count_ngrams, words_of
@@ -63,6 +63,19 @@ class TaughtNames:
     @cached_property
     def _rivals(self) -> torch.Tensor:
         return self.vocabulary.vectors[[not self.terms.lookup(noun) for noun in self.vocabulary.names]]
+
+    def vector_of(self, word: str) -> torch.Tensor | None:
+        """Return the vector of a name or a parent, or None for any other word."""
+        if word in self.terms.forms:
+            return self.vectors[list(self.terms.forms).index(word)]
+        return self.parent_vectors[self.parents[word]] if word in self.parents else None
+
+    def stand_in(self, row: int) -> str:
+        """Return the everyday noun for a name's thing: its parent or last word, or else the nearest noun."""
+        name, vocabulary = self.names[row], self.vocabulary
+        known = (vocabulary.terms.lookup(word) for text in name[1::-1] for word in (text, *words_of(text)[-1:]))
+        nearest = (vocabulary.centred @ (self.vectors[row] - vocabulary.centre)).argmax()
+        return next(filter(None, known), vocabulary.names[int(nearest)])
 
     def recognise(
         self, photos: torch.Tensor, settings: LessonSettings, temperature: float, domain_only: bool = False
@@ -143,7 +156,7 @@ class TaughtSentences:
         return Neighbours(rows.tolist(), texts, cosines[rows].tolist(), weights.tolist())
 
     def support(
-        self, candidates: Sequence[str], near: Neighbours, names: TermList, settings: RewritingSettings
+        self, candidates: Sequence[str], near: Neighbours, names: TermList, settings: LessonSettings
     ) -> dict[str, float]:
         """Return the candidates whose details the photo's other neighbours share, more than any sentences would.
 

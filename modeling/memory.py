@@ -1,11 +1,13 @@
 """All that a model can recall for a photo, and the sorting of its entities: equations 4 to 6 and appendix F."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import safe_open
@@ -18,11 +20,22 @@ from .encoders import Calibration, Encoder, Moments
 from .errors import NesError
 from .features import PhotoFeatures, queries_of, vectors_of
 from .language import ENGLISH, Language
-from .lessons import Lessons, Match, Neighbours, TaughtNames
-from .objects import OBJECT_NAMES
-from .terms import Rarity, Scores, TermList, Vocabulary, count_ngrams, words_of
+from .lessons import Lessons, Match, Neighbours, TaughtNames, singled_out
+from .lexicon import Lexicon, Shares
+from .objects import OBJECT_NAMES, object_of
+from .terms import Mention, Rarity, Scores, TermList, Vocabulary, count_ngrams, heads, words_of
 
 KINDS_FILE = "image_kinds.safetensors"
+BLANK = "A blank image."
+
+
+class Subject(NamedTuple):
+    """A name that a caption may open with."""
+
+    name: str
+    phrase: str
+    chance: float | None = None  # if it was taught
+    stand_in: str = ""  # then also the everyday noun that a decoder reads which has not learnt to copy names
 
 
 @dataclass
@@ -36,9 +49,15 @@ class Recollection:
     kept: Scores = field(default_factory=dict)
     rejected: Scores = field(default_factory=dict)
     names: list[Match] = field(default_factory=list)  # the likeliest taught ones
+    things: Shares | None = None  # of the lexicon
+    places: Shares | None = None
+    subjects: list[Subject] = field(default_factory=list)  # the taught first, and then from narrow to broad
+    non_photo: tuple[str, float] | None = None  # the caption of an image that is no photo, and its lead in logits
     sentences: Neighbours | None = None  # the nearest taught ones, if the photo is of their domain
     mapper_input: torch.Tensor | None = None  # in place of the photo's vector, once the modality gap is closed
     fused_features: torch.Tensor | None = None  # (captions, width), where those are not the datastore's rows
+    is_plain: bool = False  # whether the decoder is to say the kept entities and no more
+    opening: str = ""  # the words that the decoder goes on from
 
 
 def count_votes(retrieved: Sequence[Entry]) -> Counter[str]:
@@ -114,7 +133,7 @@ class ImageKinds:
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """The datastore, the vocabulary and the lessons. To change one, make a new memory with `dataclasses.replace`."""
+    """The datastore, the names and the lessons. To change one, make a new memory with `dataclasses.replace`."""
 
     settings: NesConfig
     encoder: Encoder
@@ -122,6 +141,7 @@ class Memory:
     datastore: Datastore | None = None
     lessons: Lessons | None = None
     image_kinds: ImageKinds | None = None
+    lexicon: Lexicon | None = None
     language: Language = ENGLISH
 
     @property
@@ -158,6 +178,48 @@ class Memory:
         return self.vocabulary.terms | self.captions.terms | OBJECT_NAMES
 
     @cached_property
+    def names(self) -> TermList:
+        """Those nouns, and the lexicon's names."""
+        return self.lexicon.terms_with(self.nouns) if self.lexicon else self.nouns
+
+    def things_in(self, text: str) -> list[Mention]:
+        """Return where a text names things, the taught ones too. A word such as "flies" is taken for a verb."""
+        found = self.names.mentions(text)
+        if self.lexicon:
+            words = (text[start:end].lower() for _, start, end in found)
+            is_verb = (word in self.common_words and not self.nouns.lookup(word) for word in words)
+            pairs = zip(found, is_verb, strict=True)
+            found = heads([one for one, verb in pairs if not verb or self.language.follows_article(text, one.start)])
+            found = [one for one in found if one.term not in self.language.not_things]
+        taught = self.taught_names.terms.mentions(text) if self.taught_names else []
+        return taught + [one for one in found if all(one.end <= own.start or own.end <= one.start for own in taught)]
+
+    def lineage(self, name: str) -> list[str]:
+        """Return a name, and those above it in the lexicon."""
+        return self.lexicon.lineage(name) if self.lexicon else [name]
+
+    def phrase_of(self, name: str) -> str:
+        """Return a name with any article that it needs."""
+        lexeme = self.lexicon.lexeme(name) if self.lexicon else None
+        return lexeme.phrase if lexeme else self.language.phrase_of(name)
+
+    def vectors_of(self, names: Sequence[str]) -> torch.Tensor:
+        """Return the names' vectors, (names, width). Only one that is stored nowhere takes the text tower."""
+
+        def vector(name: str) -> torch.Tensor:
+            if name in self.vocabulary.terms.forms:
+                return self.vocabulary[[name]][0]
+            if (taught := self.taught_names) and (stored := taught.vector_of(name)) is not None:
+                return stored
+            listed = (tree.vectors[tree.rows[name]] for tree in self.lexicon or () if name in tree.rows)
+            if (found := next(listed, None)) is not None:
+                return found
+            known = self.vocabulary.terms.lookup(object_of(name) or name) if self.lexicon else None
+            return self.vocabulary[[known or name]][0]
+
+        return torch.stack(list(map(vector, names))) if names else self.vocabulary[[]]
+
+    @cached_property
     def sample(self) -> list[str]:
         """Some thousand of the datastore's captions."""
         return [entry.caption for entry in self.captions.entries(self.settings.rarity_sample)]
@@ -185,7 +247,7 @@ class Memory:
     def retrieve(
         self, photos: Sequence[PhotoFeatures], exclude: Sequence[Collection[int]] | None = None
     ) -> list[Recollection]:
-        """Return each photo's nearest captions, without those whose marks are in `exclude`, and its taught ones."""
+        """Return each photo's nearest captions, without those whose marks are in `exclude`, and its names."""
         if not photos:
             return []
         settings, store, recalled = self.settings, self.captions, []
@@ -198,7 +260,36 @@ class Memory:
             recalled.append(Recollection(photo, found, near[: len(found)], [store[row] for row in found]))
         if self.lessons:
             self._add_lessons(recalled, self.lessons)
+        for one in recalled:
+            one.subjects, one.non_photo = self._taught_subjects(one.names), self._non_photo(one.photo)
+            if self.lexicon:
+                self._add_lexicon(one, self.lexicon)
         return recalled
+
+    def _non_photo(self, photo: PhotoFeatures) -> tuple[str, float] | None:
+        if photo.is_blank:
+            return BLANK, math.inf
+        if not self.image_kinds or "outdated" in (self.settings.confidence or {}):
+            return None
+        caption, lead = self.image_kinds.lead(photo.vector)
+        return (caption, lead / self.temperature) if lead >= 0 else None
+
+    def _add_lexicon(self, recalled: Recollection, lexicon: Lexicon) -> None:
+        temperature = self.settings.naming_softness * self.temperature
+        recalled.things, recalled.places = (tree.shares(recalled.photo.views, temperature) for tree in lexicon)
+        named = lexicon.things.climb(recalled.things.whole, self.settings.subject_shares)
+        recalled.subjects += [Subject(lexeme.name, lexeme.phrase) for lexeme in named]
+
+    def _taught_subjects(self, matches: Sequence[Match]) -> list[Subject]:
+        """The best name if it stands out, and its parent if the names under that are likely together."""
+        if not (names := self.taught_names) or not matches:
+            return []
+        (row, chance), stand_in = matches[0], names.stand_in(matches[0].row)
+        name, parent, _ = names.names[row]
+        together = sum(match.chance for match in matches if names.names[match.row].parent == parent)
+        said = {name: chance} if singled_out(matches, self.settings) else {}
+        said |= {parent: together} if together >= self.settings.least_parent_chance and parent != name else {}
+        return [Subject(word, self.phrase_of(word), likely, stand_in) for word, likely in said.items()]
 
     def _add_lessons(self, recalled: Sequence[Recollection], lessons: Lessons) -> None:
         settings, vectors = self.settings, vectors_of([one.photo for one in recalled])
@@ -230,12 +321,27 @@ class Memory:
             key = [vocabulary.names[row] for row in rows]
             kept, rejected = sort_by_similarity(key, candidates, calibration.entity_threshold)
             kept = merge_synonyms(kept, vocabulary[kept], calibration.synonym_threshold)
+        if subject := next((one.name for one in recalled.subjects if one.chance is None), None):
+            kept = self.led_by(subject, kept)
+            rejected = [name for name in rejected if name not in self.lineage(subject)]
         return self.with_entities(recalled, kept[: settings.max_entities], rejected)
+
+    def led_by(self, subject: str, entities: Sequence[str]) -> list[str]:
+        """Return a subject and those entities that are not the same thing by another name."""
+        above, anyone = self.lineage(subject), self.language.anyone
+        lines = ((name, self.lineage(self.names.lookup(name) or name)) for name in entities)
+        others = [
+            name for name, line in lines if not (line[0] in above or subject in line or anyone in {*line} & {*above})
+        ]
+        return [subject, *others] if above[1:] else list(entities)
 
     def with_entities(self, recalled: Recollection, kept: Sequence[str], rejected: Sequence[str]) -> Recollection:
         """Return a recollection with these entities, each with its cosine."""
-        scores, vector = self.vocabulary.scores, recalled.photo.vector
-        return replace(recalled, kept=scores(kept, vector), rejected=scores(rejected, vector))
+
+        def scores(names: Sequence[str]) -> Scores:
+            return dict(zip(names, (self.vectors_of(names) @ recalled.photo.vector).tolist(), strict=True))
+
+        return replace(recalled, kept=scores(kept), rejected=scores(rejected))
 
     def sort_entities(self, recalled: Sequence[Recollection]) -> list[Recollection]:
         """Return the recollections with their entities sorted into kept and rejected."""

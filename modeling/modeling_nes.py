@@ -21,7 +21,6 @@ from .photos import PhotoSource, load_photo
 from .pipeline_nes import NesPipeline  # noqa: F401  (transformers fetches only the files that this one imports)
 from .prefix import Fusion, Mapper, Suppression
 from .processing_nes import as_list
-from .rewriting import Rewriter
 from .storage import check_version
 from .writer import Draft, Options
 
@@ -122,7 +121,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
     def start_drafts(
         self, recalled: Sequence[Recollection], options: Options, photos: Sequence[PhotoSource] | None = None
     ) -> list[Draft]:
-        """Return a draft for each photo, with its entities revised by the user's words and by the detector."""
+        """Return a draft for each photo, with its entities revised by the user's words, the detector and the judge."""
         if options.verify and not photos and recalled:
             raise NesError("Verification needs the photos themselves: pass photos=, or use caption or the pipeline.")
         drafts = [Draft(one, options.constraints) for one in recalled]
@@ -131,17 +130,22 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
             draft.verdicts = Verdicts(self.detector, image, self.memory.nouns, options.constraints.required)
         for draft in drafts if options.verify or options.constraints else ():
             draft.revise_entities(self.memory)
+        for draft in drafts:
+            self.judge.sort_names(draft)
         return drafts
 
     def choose(self, drafts: Sequence[Draft], options: Options) -> None:
         """Have the judge put each draft's best candidate first, unless the decoder's order is to stand."""
         self.judge.warn_of_calibration()
-        for draft in drafts if self.writer.writes_to_choose(options) else ():
-            self.judge.rank(draft, options.length)
+        for draft in drafts:
+            if self.writer.writes_to_choose(options):
+                self.judge.rank(draft, options.length)
+            self.judge.prefer_recalled(draft)
 
-    def rewrite(self, drafts: Sequence[Draft], options: Options) -> list[list[Description]]:
-        """Return each draft's best `num_return_sequences` candidates as the user gets them."""
-        return list(map(Rewriter(self.judge, self.writer, options).rewrite, drafts))
+    def report(self, drafts: Sequence[Draft], options: Options) -> list[list[Description]]:
+        """Return each draft's best `num_return_sequences` candidates, with their reasons."""
+        count, describe = self.writer.wanted(options), self.judge.describe
+        return [[describe(draft, text, options.tags) for text in draft.candidates[:count]] for draft in drafts]
 
     @torch.no_grad()
     def describe(
@@ -151,7 +155,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         drafts = self.start_drafts(recalled, options, photos)
         self.writer.write(drafts, options)
         self.choose(drafts, options)
-        return self.rewrite(drafts, options)
+        return self.report(drafts, options)
 
     # What users call.
 
@@ -165,7 +169,7 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         photos, options = arguments.pop("photos", None), Options.of(**arguments)
 
         features = self.encode(pixel_values, retrieval_pixel_values)
-        recalled = self.memory.retrieve(features)  # captions, and taught names and sentences
+        recalled = self.memory.retrieve(features)  # captions, names from the lexicon, and what was taught
         recalled = self.memory.sort_entities(recalled)  # into kept and rejected
         recalled = self.memory.close_gap(recalled)
         if self._returns_beams(options):
@@ -173,9 +177,8 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         drafts = self.start_drafts(recalled, options, photos)
         self.writer.write(drafts, options)  # fuse, map to a prefix, suppress, and have GPT-2 write candidates
         self.choose(drafts, options)
-        described = self.rewrite(drafts, options)
 
-        captions = [description.caption for best in described for description in best]
+        captions = [text for draft in drafts for text in draft.candidates[: self.writer.wanted(options)]]
         return pad_tokens(self.processor.encode(captions), self.tokenizer.eos_token_id)[0].to(self.device)
 
     def _returns_beams(self, options: Options) -> bool:

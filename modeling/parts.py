@@ -24,6 +24,7 @@ from .encoders import Calibration, Encoder, Moments, QuickTextTower, SentenceEnc
 from .errors import NesError, loading
 from .hub import Hub, card_without_secrets, history_without_secrets
 from .lessons import FOLDER, RECORD, TENSORS, Lessons
+from .lexicon import LEXICON_FILES, Lexicon
 from .memory import KINDS_FILE, ImageKinds, Memory
 from .processing_nes import NesProcessor
 from .storage import (
@@ -33,6 +34,7 @@ from .storage import (
     NO_CONVERSION,
     check_version,
     copy_files,
+    digest,
     files_under,
     mend_if_torn,
     read_json,
@@ -54,7 +56,9 @@ ENCODERS: dict[str | None, type[Encoder]] = {kind.kind: kind for kind in (Aligne
 EmbedTexts = Callable[[Sequence[str]], torch.Tensor]
 
 ALIGNED_STARTER = "starter-aligned"
-ALIGNED_STARTER_FINGERPRINT = "aaacb247a294f84453af852720bb1b43"
+_SIGLIP = "google/siglip-base-patch16-224"
+# The encoders of earlier starters by their fingerprints, since users' datastores and synthetic images hold them.
+EARLIER_ENCODERS = {"aaacb247a294f84453af852720bb1b43": ALIGNED_STARTER, digest(DualEncoder.kind, _SIGLIP): _SIGLIP}
 
 EmbedCorpus = Callable[[Encoder, Sequence[str]], torch.Tensor]
 
@@ -171,9 +175,9 @@ def load_vocabulary(folder: Path, templates: Sequence[str], embed_texts: EmbedTe
     return Vocabulary(TermList({name: forms[name] for name in names}), templates, embed_texts, vectors)
 
 
-def is_of_aligned_starter(encoders: dict[str, dict[str, str]]) -> bool:
-    """Return whether a record of encoders names the aligned starter's."""
-    return encoders["feature"]["fingerprint"] == ALIGNED_STARTER_FINGERPRINT
+def earlier_encoder(encoders: dict[str, dict[str, str]]) -> str | None:
+    """Return the name of an earlier starter's encoder if a record of encoders has it, and otherwise None."""
+    return EARLIER_ENCODERS.get(encoders["feature"]["fingerprint"])
 
 
 def embed_corpus(encoder: Encoder, texts: Sequence[str]) -> torch.Tensor:
@@ -191,7 +195,7 @@ def embed_again(
 ) -> Datastore:
     """Return a datastore of the same captions and terms for other encoders, whose `record` it takes."""
     logger.warning(
-        "The datastore was made with the earlier starter's encoder, so its %d captions are embedded again. Its folder "
+        "The datastore was made with an earlier starter's encoder, so its %d captions are embedded again. Its folder "
         "is unchanged; `nes-hf index --captions FOLDER/captions.jsonl --output NEW` saves one for this model.",
         len(store),
     )
@@ -243,6 +247,7 @@ def checkpoint_file_names() -> list[str]:
     names += " datastore/manifest datastore/terms encoder/aligned encoder/fitted encoder/open_clip_config"
     others = ["model.safetensors", "terms.safetensors", "datastore/captions.jsonl", "datastore/index.faiss"]
     others += ["datastore/hubness.safetensors", KINDS_FILE, f"{FOLDER}/{RECORD}", f"{FOLDER}/{TENSORS}"]
+    others += LEXICON_FILES
     return [*(f"{name}.json" for name in names.split()), *others, *(path.name for path in _source_files())]
 
 
@@ -296,21 +301,19 @@ class Parts:
         self, encoders: dict[str, dict[str, str]], what: str = "The datastore", command: str = "nes-hf index"
     ) -> None:
         """Refuse stored embeddings that other encoders made."""
+        earlier = earlier_encoder(encoders)
         accepted = {"retrieval": self.retrieval_encoder.fingerprints, "feature": self.encoder.fingerprints}
         for role, ours in self.encoder_record.items():
             if (other := encoders[role])["fingerprint"] not in (ours["fingerprint"], *accepted[role]):
                 raise NesError(
                     f"{what} was made with another {role} encoder: {other['name']} ({other['fingerprint'][:8]}), "
                     f"where this model has {ours['name']} ({ours['fingerprint'][:8]}). Rebuild it with `{command}`."
-                    + (
-                        f" Or train a new model on it with --encoder {ALIGNED_STARTER}."
-                        * is_of_aligned_starter(encoders)
-                    )
+                    + (f" Or train a new model on it with --encoder {earlier}." if earlier else "")
                 )
 
     def use_datastore(self, datastore: Datastore, embed: EmbedCorpus = embed_corpus) -> None:
-        """Take a datastore that was made with these encoders. `embed` renews one of the aligned starter's."""
-        if is_of_aligned_starter(datastore.encoders) and not is_of_aligned_starter(self.encoder_record):
+        """Take a datastore that was made with these encoders. `embed` renews one of an earlier starter's."""
+        if earlier_encoder(datastore.encoders) not in (None, earlier_encoder(self.encoder_record)):
             datastore = embed_again(datastore, self.encoder, self.retrieval_encoder, self.encoder_record, embed)
         self.check_encoders(datastore.encoders)
         self.memory, datastore.encoders = replace(self.memory, datastore=datastore), self.encoder_record
@@ -325,7 +328,8 @@ class Parts:
             files = read_json(folder / MANIFEST)["files"]
             lessons = Lessons.load(folder / FOLDER, vocabulary) if f"{FOLDER}/{RECORD}" in files else None
             kinds = ImageKinds.load(folder) if KINDS_FILE in files else None
-            memory = Memory(config, encoder, vocabulary, datastore, lessons, kinds)
+            lexicon = Lexicon.load(folder) if LEXICON_FILES[0] in files else None
+            memory = Memory(config, encoder, vocabulary, datastore, lessons, kinds, lexicon)
             parts = cls(encoder, retrieval, GPT2Tokenizer.from_pretrained(folder), memory)
             if parts.tokenizer.eos_token_id != (config.decoder_config or {}).get(
                 "eos_token_id", parts.tokenizer.eos_token_id
@@ -347,6 +351,8 @@ class Parts:
         write_json(folder / "history.json", self.history)
         if memory.lessons:
             memory.lessons.save(folder / FOLDER)
+        if memory.lexicon:
+            memory.lexicon.save(folder)
         if memory.image_kinds:
             memory.image_kinds.save(folder)
         if self.card:

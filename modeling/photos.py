@@ -17,6 +17,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, ImageStat, PngImagePlugin, 
 
 from .errors import NesError, loading, require
 
+STRIP = 3  # times as long as wide; SigLIP takes such a panorama or page for a pattern once it is squashed
 _PROFILE_MODES = {"RGB": "RGB", "CMYK": "CMYK", "GRAY": "L"}
 _NEARLY_WHITE = 235
 
@@ -222,12 +223,14 @@ class View:
     size: int
     mean: Sequence[float]
     std: Sequence[float]
-    resize_mode: str = "squash"
+    resize_mode: str = "squash"  # or also `squash_unless_strip`, which takes the middle square of a strip
     interpolation: str = "bicubic"
 
     def _fit(self, photo: Image.Image) -> Image.Image:
         resample, (width, height) = Image.Resampling[self.interpolation.upper()], photo.size
-        if self.resize_mode == "squash":
+        if self.resize_mode == "squash_unless_strip" and max(width, height) > STRIP * min(width, height):
+            return ImageOps.fit(photo, (self.size, self.size), resample)
+        if self.resize_mode.startswith("squash"):
             return photo.resize((self.size, self.size), resample)
         if self.resize_mode == "longest":
             ratio = max(width, height) / self.size

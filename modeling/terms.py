@@ -31,6 +31,12 @@ class Mention(NamedTuple):
     end: int
 
 
+def heads(mentions: Sequence[Mention]) -> list[Mention]:
+    """Return the mentions that name a thing. A noun before another, as in "tennis court", does not."""
+    starts = {mention.start for mention in mentions}
+    return [mention for mention in mentions if mention.end + 1 not in starts]
+
+
 def check_length(text: str, where: str = "A text") -> str:
     """Return the text, or refuse one that is far too long to be a caption."""
     if len(text) > LONGEST_TEXT:

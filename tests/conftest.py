@@ -12,6 +12,7 @@ from stand_in_hub import StandInHub
 
 import nes_hf
 from nes_hf.cli import main
+from nes_hf.modeling.lexicon import Lexeme, Lexicon, NameTree
 
 # Models this small run faster on one thread, and so do the processes that tests start.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -77,6 +78,27 @@ def calibrated(world, checkpoint):
     files = {"references": "captions.json", "instances": "instances.json", "images": "images"}
     assert not main(["calibrate", f"--model={folder}", *(f"--{flag}={world / name}" for flag, name in files.items())])
     return folder
+
+
+@pytest.fixture(scope="session")
+def with_lexicon(world, checkpoint):
+    """The tiny model with a lexicon. Its dogs are all wolfhounds, and it cannot tell a tabby from a Manx."""
+    model = nes_hf.load_model(checkpoint, settings={"caption_from": "candidates", "subject_shares": [0.6]})
+
+    def tree(seen_as, parents, setting=""):
+        lexemes = {
+            name: Lexeme(name, parent, f"a {name}", [], setting.format(name)) for name, parent in parents.items()
+        }
+        vectors = model.memory.vectors_of([seen_as.get(name, name) for name in parents])
+        return NameTree(lexemes, vectors * torch.tensor([[name not in parents.values()] for name in parents]))
+
+    kinds = {"creature": "", "dog": "creature", "cat": "creature", "horse": "creature", "vehicle": "", "bus": "vehicle"}
+    kinds |= {"wolfhound": "dog", "tabby": "cat", "Manx": "cat"}
+    seen_as = {"wolfhound": "dog", "tabby": "cat", "Manx": "cat", "creature": "dog", "vehicle": "bus", "place": "beach"}
+    places = tree(seen_as, {"place": ""} | dict.fromkeys(tiny.PLACES, "place"), "on the {}")
+    model.remember(lexicon=Lexicon(tree(seen_as, kinds), places))
+    model.save_pretrained(world / "with_lexicon")
+    return world / "with_lexicon"
 
 
 @pytest.fixture

@@ -14,8 +14,9 @@ from nes_hf.modeling.features import PhotoFeatures
 from nes_hf.modeling.judge import Judge
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Memory, Recollection
+from nes_hf.modeling.prompts import varied_prompts
 from nes_hf.modeling.terms import Rarity, Vocabulary
-from nes_hf.modeling.writer import Draft, varied_prompts
+from nes_hf.modeling.writer import Draft
 
 NOUNS = ENGLISH.term_list(["dog", "cat", "bus", "lawn"])
 VOCABULARY = Vocabulary(NOUNS, ["{}"], None, torch.eye(4))

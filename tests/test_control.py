@@ -12,10 +12,10 @@ import torch
 import nes_hf
 from nes_hf.evaluation.logistic import fit_logistic
 from nes_hf.hub.loading import store_settings
+from nes_hf.modeling.agreement import agreement
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
 from nes_hf.modeling.detection import Verdicts
 from nes_hf.modeling.evidence import chance_of
-from nes_hf.modeling.judge import agreement
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.terms import Rarity, words_of

@@ -14,7 +14,9 @@ from playwright.sync_api import expect, sync_playwright
 
 import nes_hf
 from nes_hf.demo import CSS, build_demo, description_html
+from nes_hf.demo.typed_words import typed_names, typed_words
 from nes_hf.modeling.judge import Description
+from nes_hf.modeling.objects import OBJECT_NAMES
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 DROP = """files => {
@@ -28,6 +30,35 @@ expect.set_options(timeout=20_000)
 
 def test_text_stays_text():
     assert "<i>" not in description_html(Description("<i>", ["<i>"], [], {"<i>": 0.5}, ["<i>"], 0.5, {"<i>": 0.5}))
+
+
+def test_a_caption_is_shown_as_no_likelier_than_its_nouns():
+    html = description_html(Description("A dog in a hat.", confidence=0.99, noun_confidence={"dog": 1, "hat": 0.3}))
+    assert "Doubtful:</b> 30% likely to be right" in html and "99%" not in html
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["cat, hot dog", "cat;hot dog", "cat hot dog", "cat and hot dog", "cat\nhot dog,", 'cat "hot dog"', "cat、hot dog"],
+)
+def test_words_may_be_separated_as_people_type_them(typed):
+    assert sorted(typed_words(typed, OBJECT_NAMES)) == ["cat", "hot dog"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [
+        *(
+            (typed, [("beagle", ""), ("pug", "")])
+            for typed in ("beagle, pug", "beagle; pug", "beagle and pug", "beagle pug")
+        ),
+        ("beagle, pug\ntabby, cat", [("beagle", ""), ("pug", ""), ("tabby", "cat")]),
+        ("Boston terrier, Shih Tzu, Rex", [("Boston terrier", ""), ("Shih Tzu", ""), ("Rex", "")]),
+        ("dog, cat", [("dog", ""), ("cat", "")]),
+    ],
+)
+def test_names_may_be_separated_as_people_type_them(model, typed, names):
+    assert [name[:2] for name in typed_names(typed, model.memory)] == names
 
 
 def test_a_port_in_use_is_named(cli):
@@ -108,7 +139,7 @@ def test_nothing_stale_stays_beside_a_photo(page, photos, captioner, monkeypatch
 def test_words_names_and_verifying(page, photos):
     show(page, photos[0], "dog")
     expect(page.locator(".said [class]").first).to_have_text("dog")
-    expect(page.get_by_text("chance that it names nothing")).to_be_visible()
+    expect(page.get_by_text("likely to be right")).to_be_visible()
     page.get_by_label("Verify with a detector").check()
     expect(page.get_by_text("the detector's score")).to_be_visible()
     page.get_by_label("Verify with a detector").uncheck()
@@ -147,6 +178,45 @@ def test_uploading_several_photos_and_painting(page, photos):
     page.mouse.up()
     page.get_by_role("button", name="Caption", exact=True).click()
     expect(page.get_by_text("Before painting")).to_be_visible()
+    page.get_by_role("button", name="Undo", exact=True).click()
+    expect(page.get_by_text("Before painting")).to_have_count(0)
+    expect(page.locator(".said")).to_contain_text("cat")
+
+
+def test_undo_keeps_the_photo_that_the_caption_is_of(page, photos):
+    def middle():
+        page.wait_for_timeout(700)
+        shot = Image.open(io.BytesIO(page.locator(".pixi-target canvas").screenshot())).convert("RGB")
+        return shot.getpixel((shot.width // 2, shot.height // 2))
+
+    show(page, photos[0], "dog")
+    dog = middle()
+    drop(page, {"cat.png": photos[3].read_bytes()})
+    expect(page.locator(".said")).to_contain_text("cat")
+    cat = middle()
+    for _ in range(2):
+        page.get_by_role("button", name="Undo").click()  # of which there is only one
+    expect(page.locator(".said")).to_contain_text("cat")
+    assert middle() == cat != dog
+
+
+def test_many_photos_show_progress_and_fit_a_phone(page, photos, captioner, monkeypatch):
+    go_on, describe = threading.Event(), captioner.describe_prepared
+
+    def slowly(prepared, **options):
+        assert len(prepared) != 2 or go_on.wait(60)  # the last batch
+        return describe(prepared, **options)
+
+    monkeypatch.setattr(captioner, "describe_prepared", slowly)
+    page.set_viewport_size({"width": 360, "height": 700})
+    drop(page, {photo.name: photo.read_bytes() for photo in photos[:6]})
+    expect(page.get_by_role("status").filter(has_text="Captioned 4 of 6")).to_be_visible()
+    go_on.set()
+    expect(page.locator(".photos figcaption")).to_have_count(6)
+    boxes = [figure.bounding_box() for figure in page.locator(".photos figure").all()]
+    assert all(box["x"] >= 0 and box["x"] + box["width"] <= 360 for box in boxes)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.set_viewport_size({"width": 1280, "height": 720})
 
 
 def test_the_report_sorts_by_any_system_and_fits_a_phone(browser, cli, world, tmp_path):

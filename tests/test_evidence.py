@@ -14,13 +14,13 @@ import nes_hf
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
+from nes_hf.modeling.agreement import colour_support, repeats_noun
 from nes_hf.modeling.configuration_nes import NesConfig, WritingSettings
 from nes_hf.modeling.datastore import Datastore, build_index
 from nes_hf.modeling.decoder import Guide
 from nes_hf.modeling.dual_encoder import pool_regions, region_masks
 from nes_hf.modeling.evidence import Evidence
 from nes_hf.modeling.features import PhotoFeatures
-from nes_hf.modeling.judge import colour_support, repeats_noun
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Memory, Recollection
 from nes_hf.modeling.parts import load_encoder

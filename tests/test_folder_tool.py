@@ -14,7 +14,6 @@ from PIL import Image, ImageDraw
 import nes_hf
 from nes_hf.data.inputs import is_excluded
 from nes_hf.modeling.language import ENGLISH
-from nes_hf.modeling.objects import OBJECT_NAMES
 from nes_hf.modeling.photos import load_photo
 
 ROOT = Path(__file__).parent.parent
@@ -157,10 +156,7 @@ def test_tags_and_opening_words(calibrated, photos):
 
 
 def test_lengths_are_whole_sentences():
-    assert ENGLISH.shortened("A man walking a dog near a bus stop. It rains.", OBJECT_NAMES) == "A man walking a dog."
-    assert ENGLISH.shortened("A man and a dog sit on a bench.", OBJECT_NAMES) == "A man and a dog sit on a bench."
     assert ENGLISH.whole_sentences("Dr. A. Lee has 1.5 dogs. One is") == "Dr. A. Lee has 1.5 dogs."
-    assert ENGLISH.also_there(["oven", "skis", "cup"]) == "There is also an oven, some skis and a cup."
 
 
 def test_a_white_drawing_on_transparency_is_seen():

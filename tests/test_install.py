@@ -23,7 +23,7 @@ def test_the_wheel_captions_a_photo(starter, tmp_path):
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info")
     )
     subprocess.run([sys.executable, "-m", "build", source], check=True, capture_output=True)
-    assert next(source.glob("dist/*.whl")).stat().st_size < 45_000_000
+    assert next(source.glob("dist/*.whl")).stat().st_size < 60_000_000
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site"]
     subprocess.run([*install, *source.glob("dist/*.whl")], check=True, capture_output=True)
     command = [sys.executable, "-c", BASE_ONLY, tmp_path / "site", ROOT / "docs/images/cat.jpg"]

@@ -45,6 +45,24 @@ def test_rows_have_the_same_keys_and_obey_the_users_words(cli, source, calibrate
     assert "takes no --datastore" in cli("caption", photos[0], "--model", source, "--datastore", "any")[2]
 
 
+def test_a_taught_name_opens_its_caption(source, checkpoint, photos, tmp_path):
+    (tmp_path / "names.txt").write_text("horse photo,dog,dog")
+    nes_hf.teach(tmp_path / "taught", checkpoint, terms=tmp_path / "names.txt", domain_only=True)
+    captioner = nes_hf.load_captioner(source, checker=tmp_path / "taught")
+    (described,) = captioner.describe_prepared([captioner.prepare(photos[0])], max_new_tokens=24)
+    assert described.caption.startswith("A horse photo")
+
+
+def test_a_chat_model_is_told_each_photos_own_name_unless_it_is_forbidden(chat, with_lexicon, photos, monkeypatch):
+    captioner = nes_hf.load_captioner(chat, checker=with_lexicon, settings={"least_told_chance": 0.3})
+    asked, inputs = [], captioner._inputs
+    monkeypatch.setattr(captioner, "_inputs", lambda photos, texts: asked.extend(texts) or inputs(photos, texts))
+    captioner.describe_prepared(list(map(captioner.prepare, photos[6::3])), max_new_tokens=2)
+    captioner.describe_prepared([captioner.prepare(photos[6])], max_new_tokens=2, forbid="horse")
+    horse, bus, forbidden = asked
+    assert "a horse" in horse and "a bus" in bus and "horse" not in forbidden
+
+
 def test_verifying_writes_again_without_encoding_again(source, calibrated, photos, tmp_path, monkeypatch):
     settings = {"detector": tiny.write_detr(tmp_path, "dog")}
     captioner, passes, rules = nes_hf.load_captioner(source, checker=calibrated, settings=settings), [], []
@@ -69,7 +87,7 @@ def test_logits_are_those_of_generation(source, photos):
     encodings = captioner.encode_photos(photos[:2], [])
     is_chat = hasattr(captioner, "is_chat")
     inputs = (
-        captioner._process(photos[:2], captioner._instruction(None))
+        captioner._process(photos[:2], [captioner._instruction(None)] * 2)
         if is_chat
         else {"pixel_values": captioner._pixels(photos[:2])}
     )
@@ -108,7 +126,7 @@ def test_an_adapter_trains_and_loads_with_the_standard_calls(cli, chat, world, p
         transformers.AutoModelForImageTextToText.from_pretrained,
         nes_hf.load_captioner(out, precision="float32"),
     )
-    inputs, adapted = ours._process(photos[:1], "A"), peft.PeftModel.from_pretrained(load(chat), out)
+    inputs, adapted = ours._process(photos[:1], ["A"]), peft.PeftModel.from_pretrained(load(chat), out)
     assert all("text_model" in name for name, _ in adapted.named_parameters() if "lora_" in name)
     for model in (adapted, load(out)):
         torch.testing.assert_close(model(**inputs).logits, ours.model(**inputs).logits)

@@ -14,9 +14,9 @@ from PIL import Image
 import nes_hf
 from nes_hf.hub.loading import _PACKAGED, locate
 from nes_hf.modeling.datastore import text_mark
-from nes_hf.modeling.parts import ALIGNED_STARTER, ALIGNED_STARTER_FINGERPRINT, load_encoder
+from nes_hf.modeling.parts import ALIGNED_STARTER, EARLIER_ENCODERS, load_encoder
 from nes_hf.modeling.terms import words_of
-from nes_hf.research.paraphrasing import paraphrase
+from nes_hf.research.starter.paraphrasing import paraphrase
 
 ROOT = Path(__file__).parent.parent
 CAT = ROOT / "docs" / "images" / "cat.jpg"
@@ -24,7 +24,7 @@ CAT = ROOT / "docs" / "images" / "cat.jpg"
 
 def test_it_is_small_and_its_card_is_the_repositorys():
     folder = Path(locate("starter"))
-    assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) <= 45_000_000
+    assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) <= 60_000_000
     assert (folder / "README.md").read_text() == (ROOT / "model_card.md").read_text()
     assert ModelCard.load(ROOT / "model_card.md").data.pipeline_tag == "image-to-text"
 
@@ -70,8 +70,8 @@ def test_help_imports_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
-def test_the_aligned_starters_encoder_is_the_one_that_its_data_names():
-    assert load_encoder(locate(ALIGNED_STARTER)).fingerprint == ALIGNED_STARTER_FINGERPRINT
+def test_the_earlier_starters_encoders_are_those_that_their_data_names(starter):
+    assert {load_encoder(locate(name)).fingerprint: name for name in EARLIER_ENCODERS.values()} == EARLIER_ENCODERS
 
 
 def test_the_aligned_starters_data_still_serves(world, checkpoint, flags, photos, tmp_path, monkeypatch, caplog):
@@ -79,7 +79,7 @@ def test_the_aligned_starters_data_still_serves(world, checkpoint, flags, photos
     siglip = tiny.write_dual_encoder(tmp_path / "siglip", "siglip")
     today = nes_hf.train(**flags | {"encoder": siglip, "output_dir": tmp_path / "today", "max_steps": 1})
     old = nes_hf.index(world / "captions.txt", tmp_path / "store", checkpoint)
-    monkeypatch.setattr("nes_hf.modeling.parts.ALIGNED_STARTER_FINGERPRINT", old.encoders["feature"]["fingerprint"])
+    monkeypatch.setitem(EARLIER_ENCODERS, old.encoders["feature"]["fingerprint"], ALIGNED_STARTER)
     before = (tmp_path / "store" / "index.faiss").read_bytes()
     for model in (nes_hf.load_model(today, tmp_path / "store"), nes_hf.load_captioner(today, datastore=old).model):
         assert model.caption(photos[0]) == nes_hf.load_model(today).caption(photos[0])

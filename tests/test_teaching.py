@@ -15,7 +15,6 @@ import nes_hf
 from nes_hf.demo.describing import knowing_names
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.lessons import Name, TaughtNames, TaughtSentences, singled_out
-from nes_hf.modeling.rewriting import find_slot
 from nes_hf.modeling.terms import TermList, Vocabulary
 from nes_hf.teaching.finding import find_names
 from nes_hf.writers.nes import NesCaptioner
@@ -36,19 +35,16 @@ def teach(checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("caption", "name", "expected"),
+    ("name", "opening"),
     [
-        ("A dog on a couch.", "Afghan hound", "An Afghan hound on a couch."),
-        ("Two dogs on a bed.", "husky", "Two huskies on a bed."),
-        ("Dogs on a bed.", "beagle", "Beagles on a bed."),
-        ("A man with a brown puppy in a dog bed.", "pug", "A man with a brown pug in a dog bed."),
-        ("A man holding a dog.", "maracas", "A man holding some maracas."),
-        ("A hot dog on a plate.", "pug", None),
+        ("Afghan hound", "An Afghan hound"),
+        ("husky", "A husky"),
+        ("maracas", "Maracas"),
+        ("iPod touch", "An iPod touch"),
     ],
 )
-def test_a_name_takes_the_place_of_its_everyday_noun(caption, name, expected):
-    slot = find_slot(caption, ["dog"], "dog", NOUNS)
-    assert (slot and ENGLISH.with_name(caption, slot.start, slot.end, name, slot.is_plural)) == expected
+def test_a_caption_opens_with_a_name_as_it_was_typed(name, opening):
+    assert ENGLISH.opening_with(ENGLISH.phrase_of(name)) == opening
 
 
 def test_names_are_found_whatever_is_said_of_them():

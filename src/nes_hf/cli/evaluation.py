@@ -12,8 +12,10 @@ from nes_hf.modeling.errors import NesError, printable
 def add_calibrate_flags(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf calibrate`."""
     parser.add_argument("--model", required=True, help="a checkpoint's folder")
-    parser.add_argument("--images", required=True, help="photos that neither the model nor its encoder was fitted on")
-    parser.add_argument("--references", required=True, help="their captions")
+    parser.add_argument("--images", help="photos that neither the model nor its encoder was fitted on")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--labels", help="rows of file_name, caption and a label: right, vague or false")
+    source.add_argument("--references", help="true captions of the photos")
     parser.add_argument("--instances", nargs="+", help="COCO instance annotations")
     parser.add_argument("--masked", action="store_true", help="also black out their main objects, to curb guessing")
     parser.add_argument("--false-captions", help="rows of file_name, caption and negative_caption, for `check`")
@@ -21,25 +23,43 @@ def add_calibrate_flags(parser: ArgumentParser) -> None:
     shared.add_hardware(parser)
 
 
-def calibrate_command(
-    model: str, images: str, masked: bool = False, false_captions: str | None = None, **flags: Any
-) -> None:
-    """Fit a checkpoint's confidence on photos with references, and store it there."""
+def _calibrate_on_references(
+    model: str, images: str | None = None, masked: bool = False, false_captions: str | None = None, **flags: Any
+) -> tuple[Any, dict[str, float]]:
     from nes_hf.counterfactual.main_objects import mask_main_objects
     from nes_hf.evaluation.calibration import calibrate
     from nes_hf.evaluation.false_captions import read_contrasts
-    from nes_hf.hub.loading import load_model, store_settings
+    from nes_hf.hub.loading import load_model
 
-    if not Path(model).is_dir():
-        raise NesError(f"{model} is not a folder. Make one with `nes-hf export`, and calibrate that.")
+    if not images:
+        raise NesError("--references needs the photos: give --images.")
     if masked and not flags.get("instances"):
         raise NesError("--masked needs the objects' boxes: give --instances.")
     cases = (
         mask_main_objects(shared.take_source(dict(flags), "references"), images, flags["instances"]) if masked else []
     )
     benchmark, contrasts = shared.take_benchmark(flags), read_contrasts(false_captions) if false_captions else []
-    loaded = load_model(model, **flags)
-    print(json.dumps(calibrate(loaded, benchmark, images, cases, contrasts), indent=1))
+    return (loaded := load_model(model, **flags)), calibrate(loaded, benchmark, images, cases, contrasts)
+
+
+def _calibrate_on_labels(model: str, images: str | None = None, **flags: Any) -> tuple[Any, dict[str, float]]:
+    from nes_hf.evaluation.labelled import calibrate_on_labels, read_labels
+    from nes_hf.hub.loading import load_model
+
+    if unused := shared.take(flags, "instances", "masked", "false_captions"):
+        raise NesError(f"--{next(iter(unused)).replace('_', '-')} goes with --references, and not with --labels.")
+    labels = read_labels(shared.take_source(flags, "labels"))
+    return (loaded := load_model(model, **flags)), calibrate_on_labels(loaded, labels, images)
+
+
+def calibrate_command(model: str, **flags: Any) -> None:
+    """Fit a checkpoint's confidence to labelled captions or to references, and store it there."""
+    from nes_hf.hub.loading import store_settings
+
+    if not Path(model).is_dir():
+        raise NesError(f"{model} is not a folder. Make one with `nes-hf export`, and calibrate that.")
+    loaded, figures = (_calibrate_on_labels if "labels" in flags else _calibrate_on_references)(model, **flags)
+    print(json.dumps(figures, indent=1))
     store_settings(model, {"confidence": loaded.config.confidence})
 
 

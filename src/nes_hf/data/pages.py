@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.photos import load_photo
+from nes_hf.modeling.photos import PhotoSource, load_photo
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>TITLE</title>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -42,7 +42,7 @@ def marked(text: str, spans: Iterable[tuple[int, int]]) -> str:
     return "".join(pieces) + escape(text[position:])
 
 
-def thumbnail(path: Path | bytes, side: int) -> str:
+def thumbnail(path: PhotoSource, side: int) -> str:
     """Return an image element that holds a small copy of a photo, or a note if that cannot be read."""
     try:
         photo, buffer = load_photo(path, side), io.BytesIO()

@@ -6,6 +6,7 @@ from html import escape
 from PIL import Image, ImageDraw
 
 from nes_hf.counterfactual.regions import outline
+from nes_hf.data.pages import thumbnail
 from nes_hf.modeling.judge import Description
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.terms import TermList
@@ -17,10 +18,16 @@ CSS = """
 .account li { margin: 0 } .account small { font-weight: 400; opacity: .75 }
 .chip { display: inline-block; margin: 2px; padding: 1px 9px; border-radius: 1em; background: #8882 }
 .said span { border-radius: .25em; padding: 0 .1em } .problem { padding: .6em .8em; border-radius: .4em }
+.photos { display: grid; gap: 1em; grid-template-columns: repeat(auto-fill, minmax(min(150px, 100%), 1fr)) }
+.photos figure { margin: 0; overflow-wrap: anywhere } .photos img { width: 100%; height: 150px; object-fit: contain }
+.working progress { width: 100% }
+/* The editor's own history reaches back to earlier photos, so the page has its own Undo. */
+#canvas button[aria-label=Undo], #canvas button[aria-label=Redo] { display: none }
 .kept, .likely { background: #2a95 } .unsure { background: #fb26 } .rejected, .unlikely, .problem { background: #e544 }
 """
 LEVELS = ((0.75, "likely"), (0.4, "unsure"), (0.0, "unlikely"))
-VERDICTS = ((0.9, "Very likely right"), (0.75, "Probably right"), (0.5, "Unsure"), (0.0, "Doubtful"))
+VERDICTS = ((0.9, "Sure"), (0.75, "Fairly sure"), (0.5, "Unsure"), (0.0, "Doubtful"))
+THUMBNAIL = 300
 
 
 def _grade(chance: float, grades: Iterable[tuple[float, str]]) -> str:
@@ -48,6 +55,28 @@ def _heading(title: str, meaning: str) -> str:
     return f"<h4>{title} <small>{meaning}</small></h4>"
 
 
+def _verdict(described: Description) -> str:
+    """A caption is no likelier than its least likely noun, and is never shown as certain."""
+    chance = min([described.confidence or 0.0, 0.99, *(described.noun_confidence or {}).values()])
+    return f"<b>{_grade(chance, VERDICTS)}:</b> {chance:.0%} likely to be right."
+
+
+def progress_html(text: str, done: int | None = None, total: int = 1) -> str:
+    """Return a line on what is being done, above a bar. Without `done`, the bar only shows that work goes on."""
+    value = "" if done is None else f' value="{done}" max="{total}"'
+    return f'<p class="working" role="status">{escape(text)}<progress{value}></progress></p>'
+
+
+def photos_html(described: Iterable[tuple[Image.Image, Description]]) -> str:
+    """Return small copies of photos with their whole captions, in as many columns as fit the screen."""
+    figures = (
+        f"<figure>{thumbnail(photo.copy(), THUMBNAIL)}<figcaption>{escape(best.caption)}<br>"
+        f"<small>{'' if best.confidence is None else _verdict(best)}</small></figcaption></figure>"
+        for photo, best in described
+    )
+    return f'<div class="photos">{"".join(figures)}</div>'
+
+
 def message_html(text: str) -> str:
     """Return a message about something that went wrong."""
     return f'<p class="problem" role="alert">{escape(text)}</p>'
@@ -59,9 +88,8 @@ def description_html(described: Description, before: Description | None = None) 
     parts = [f'<p class="said">{_coloured(described.caption, nouns)}</p>']
     if described.truncated:
         parts.append(message_html("The token limit cut this caption."))
-    if (confidence := described.confidence) is not None:
-        meaning = "chance that it names nothing that is not there"
-        parts.append(f"<p><b>{_grade(confidence, VERDICTS)}:</b> {confidence:.0%} {meaning}.</p>")
+    if described.confidence is not None:
+        parts.append(f"<p>{_verdict(described)}</p>")
         parts += [_heading("Nouns", "green is likely there, amber unsure, red unlikely"), _chances(nouns.items())]
     if described.taught_names:
         chances = ((found["name"], found["confidence"]) for found in described.taught_names)

@@ -1,14 +1,13 @@
 """What the page asks of a captioner: a painted photo's description, under a visitor's own names and words."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from PIL import Image
 
-from nes_hf.data.name_lists import parse_names
 from nes_hf.demo.account import description_html, with_boxes
+from nes_hf.demo.typed_words import typed_names, typed_words
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.photos import load_photo
@@ -20,10 +19,10 @@ MOST_NAMES = 200
 NO_PHOTO = "<p>Drop a photo anywhere on the page, or press Upload.</p>"
 
 
-def word_options(require: str, forbid: str) -> dict[str, list[str]]:
-    """Return the options of `describe` for two fields of words between commas."""
-    fields = {"require": require, "forbid": forbid}
-    return {name: [word for word in re.split("[,;]", text) if word.strip()] for name, text in fields.items()}
+def word_options(captioner: Captioner, require: str, forbid: str) -> dict[str, list[str]]:
+    """Return the options of `describe` for the two boxes of words."""
+    known = captioner.model.memory.names if isinstance(captioner, NesCaptioner) else captioner.nouns
+    return {"require": typed_words(require, known), "forbid": typed_words(forbid, known)}
 
 
 def painted_photo(canvas: dict[str, Any] | None) -> Image.Image | None:
@@ -51,7 +50,7 @@ def knowing_names(captioner: Captioner, text: str) -> Iterator[None]:
         return
     if not isinstance(captioner, NesCaptioner):
         raise NesError("Only an NES model can be taught names.")
-    if len(names := parse_names(text)) > MOST_NAMES:
+    if len(names := typed_names(text, captioner.model.memory)) > MOST_NAMES:
         raise NesError(f"The box takes {MOST_NAMES} names. `nes-hf teach` takes more.")
     model, earlier = captioner.model, captioner.model.memory
     model.remember(lessons=add_lessons(model, [Lesson("demo", names)]))

@@ -1,6 +1,7 @@
 """The page's parts and events. Each event first clears the last result, and a result that is overtaken is dropped."""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,19 @@ from PIL import Image
 
 from nes_hf.captioning.jobs import DETAILS
 from nes_hf.data.outputs import Csv
-from nes_hf.demo.account import message_html
+from nes_hf.demo.account import message_html, photos_html, progress_html
 from nes_hf.demo.describing import NO_PHOTO, describe_canvas, knowing_names, word_options
 from nes_hf.modeling.errors import NesError, printable, require
+from nes_hf.modeling.judge import Description
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import load_photo
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.nes import NesCaptioner
 
 EXAMPLE = Path(__file__).with_name("example.jpg")  # by Stefan van der Walt, CC0
-MOST_PHOTOS, SIDE = 100, 1024
-NAMES_HELP = "One a line, with what it is after a comma if you like. They count from the next caption on."
-WORKING = "<p>Looking at the photo…</p>"
+MOST_PHOTOS, SIDE, BATCH = 100, 1024, 4
+NAMES_HELP = "Between commas, or one a line with what it is after a comma. They count from the next caption on."
+WORKING = progress_html("Looking at the photo…")
 # The editor ignores a file that the browser cannot show, so every drop goes to the upload button.
 TAKE_DROPS = """() => { for (const name of ["dragover", "drop"]) window.addEventListener(name, event => {
     if (!event.dataTransfer.types.includes("Files")) return;
@@ -62,14 +64,9 @@ class Visit:
         return str(path)
 
 
-def _rows(captioner: Captioner, photos: list[tuple[str, Image.Image]], verify: bool, **options: Any) -> list[dict]:
-    prepared = [captioner.prepare(photo, verify) for _, photo in photos]
-    described = captioner.describe_prepared(prepared, verify=verify, **options)
-    return [
-        {"file_name": name}
-        | {key: value for key, value in asdict(best).items() if value is not None and key not in DETAILS}
-        for (name, _), best in zip(photos, described, strict=True)
-    ]
+def _row(name: str, best: Description) -> dict[str, Any]:
+    kept = {key: value for key, value in asdict(best).items() if value is not None and key not in DETAILS}
+    return {"file_name": name} | kept
 
 
 def build_demo(model: Captioner | NesModel) -> Any:
@@ -86,20 +83,42 @@ def build_demo(model: Captioner | NesModel) -> Any:
 
     def take(visit: Visit, files: list[str] | None = None) -> list[Any]:
         visit.take(files or [])
+        return undo(visit)
+
+    def undo(visit: Visit) -> list[Any]:
         return [visit.photos[0][1] if visit.photos else None, *begin(visit)]
 
-    def describe(visit: Visit, verify: bool, names: str, required: str, forbidden: str, canvas: Any = None) -> Any:
-        turn, photos, options = visit.turn, visit.photos, word_options(required, forbidden)
+    def steps(visit: Visit, verify: bool, names: str, canvas: Any, **options: Any) -> Iterator[list[Any]]:
+        """The page as it stands after each step: learning any names, the first photo, and each batch of them all."""
+        photos, described = visit.photos, list[Description]()
         canvas = (canvas or {"layers": []}) | {"background": photos[0][1] if photos else None}
-        try:
+        if names.strip() and photos:
+            yield shown(progress_html("Learning the names…"), visit)
+        with knowing_names(captioner, names):
+            text, boxes = describe_canvas(captioner, canvas, verify, **options)
+        while len(described) < len(photos) > 1:
+            counted = f"Captioned {len(described)} of {len(photos)} photos."
+            yield shown(text, visit, boxes, progress_html(counted, len(described), len(photos)))
+            prepared = [captioner.prepare(photo, verify) for _, photo in photos[len(described) :][:BATCH]]
             with knowing_names(captioner, names):
-                text, boxes = describe_canvas(captioner, canvas, verify, **options)
-                rows = _rows(captioner, photos, verify, **options) if len(photos) > 1 else []
-            gallery = [(photo, row["caption"]) for (_, photo), row in zip(photos, rows, strict=False)]
-            result = shown(text, visit, boxes, gallery or None, visit.write_table(rows) if rows else None)
+                described += captioner.describe_prepared(prepared, verify=verify, **options)
+        if not described:
+            yield shown(text, visit, boxes)
+            return
+        files, images = zip(*photos, strict=True)
+        table = visit.write_table(list(map(_row, files, described)))
+        yield shown(text, visit, boxes, photos_html(zip(images, described, strict=True)), table)
+
+    def describe(visit: Visit, verify: bool, names: str, required: str, forbidden: str, canvas: Any = None) -> Any:
+        turn = visit.turn
+        try:
+            for result in steps(visit, verify, names, canvas, **word_options(captioner, required, forbidden)):
+                if turn != visit.turn:
+                    break
+                yield result
         except NesError as error:
-            result = shown(message_html(str(error)), visit)
-        return result if turn == visit.turn else gradio.skip()
+            if turn == visit.turn:
+                yield shown(message_html(str(error)), visit)
 
     with gradio.Blocks(title="nes-hf", analytics_enabled=False, delete_cache=(3600, 3600)) as page:
         gradio.Markdown("## nes-hf\nDrop one photo or several. Paint over something, and caption it again.")
@@ -108,22 +127,30 @@ def build_demo(model: Captioner | NesModel) -> Any:
             with gradio.Column():
                 brush = gradio.Brush(colors=["#000000"], color_mode="fixed", default_size=45)
                 canvas = gradio.ImageEditor(
-                    label="Photo", type="pil", brush=brush, layers=False, transforms=(), sources=(), height=400
+                    label="Photo",
+                    type="pil",
+                    brush=brush,
+                    layers=False,
+                    transforms=(),
+                    sources=(),
+                    height=400,
+                    elem_id="canvas",
                 )
                 with gradio.Row(elem_id="buttons"):
                     upload = gradio.UploadButton("Upload", file_count="multiple", min_width=80)
+                    unpaint = gradio.Button("Undo", min_width=80)
                     clear = gradio.Button("Clear", min_width=80)
                     button = gradio.Button("Caption", variant="primary", min_width=80)
             with gradio.Column():
                 description = gradio.HTML(NO_PHOTO)
         boxes = gradio.Image(label="Verified boxes", visible=False, interactive=False, height=300)
-        gallery = gradio.Gallery(label="All photos", visible=False, interactive=False, columns=3)
+        gallery = gradio.HTML(visible=False)
         table = gradio.DownloadButton("Download the captions as CSV", visible=False)
         with gradio.Row():
             with gradio.Column():
                 verify = gradio.Checkbox(label="Verify with a detector")
                 required, forbidden = (
-                    gradio.Textbox(label=label, placeholder="words, between commas") for label in ("Require", "Forbid")
+                    gradio.Textbox(label=label, placeholder="dog, hot dog") for label in ("Require", "Forbid")
                 )
             names = gradio.Textbox(label="Names to teach", lines=4, info=NAMES_HELP, placeholder="beagle\ntabby, cat")
 
@@ -134,6 +161,7 @@ def build_demo(model: Captioner | NesModel) -> Any:
         for event in (
             page.load(lambda visit: take(visit, [str(EXAMPLE)]), visit, [canvas, *results], **quick),
             upload.upload(take, [visit, upload], [canvas, *results], **quick),
+            unpaint.click(undo, visit, [canvas, *results], **quick),
         ):
             event.then(describe, choices, results, **slow)
         gradio.on([clear.click, canvas.clear], lambda visit: take(visit), visit, [canvas, *results], **quick)

@@ -1,5 +1,6 @@
 """Fitting a model's confidence on photos with references."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from nes_hf.modeling.writer import Draft, Options
 from nes_hf.preparation.non_photos import draw_non_photos
 from nes_hf.writers.nes import NesCaptioner
 
+logger = logging.getLogger(__name__)
+
 NON_PHOTOS = 60
 
 
@@ -31,7 +34,7 @@ def _is_present(model: NesModel, noun: str, item: Item) -> bool:
 
 
 def _written(model: NesModel, recalled: Sequence[Recollection]) -> list[Draft]:
-    drafts, options = list(map(Draft, recalled)), Options()
+    drafts = model.start_drafts(recalled, options := Options())
     for start in range(0, len(drafts), BATCH):
         model.writer.write(drafts[start : start + BATCH], options)
     model.choose(drafts, options)
@@ -65,6 +68,12 @@ def calibrate(
     if len(items) < 20:
         raise NesError(f"Calibration needs 20 photos or more, and a few hundred to be good; there are {len(items)}.")
     captioner, judge = NesCaptioner(model), model.judge
+    if model.memory.lexicon:
+        logger.info("References fit this model's `check`. The confidence of its own captions is fitted by --labels.")
+        calibrate_claims(
+            judge, _written(model, captioner.encode_photos(benchmark.photos(images), [])), items, contrasts
+        )
+        return {"photos": len(items)}
     config.change(confidence=None)
     with config.changed(caption_from="candidates"):  # to retrieve widely
         recalled = captioner.encode_photos(benchmark.photos(images), [])

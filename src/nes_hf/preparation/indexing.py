@@ -15,8 +15,9 @@ from nes_hf.features.cache import cached_file
 from nes_hf.features.embedding import embed_captions
 from nes_hf.hub.loading import STARTER, load_model
 from nes_hf.modeling.datastore import APPROXIMATE_FROM, Datastore, Entry, build_index
+from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.parts import Parts
+from nes_hf.modeling.parts import encoder_record
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.hubness import correct_for_hubs, sample_photos
@@ -27,14 +28,19 @@ QUERY_BATCH = 8192
 
 
 def build_datastore(
-    parts: Parts, captions: Sequence[str], images: Sequence[str | None], terms: TermList, kind: str = "auto"
+    encoder: Encoder,
+    retrieval_encoder: Encoder,
+    captions: Sequence[str],
+    images: Sequence[str | None],
+    terms: TermList,
+    kind: str = "auto",
 ) -> Datastore:
     """Embed captions, find their entities, and return them as a datastore."""
-    keys = embed_captions(parts.retrieval_encoder, captions)
-    features = None if parts.retrieval_encoder is parts.encoder else embed_captions(parts.encoder, captions)
+    keys = embed_captions(retrieval_encoder, captions)
+    features = None if retrieval_encoder is encoder else embed_captions(encoder, captions)
     entries = (Entry(caption, terms.find(caption), image) for caption, image in zip(captions, images, strict=True))
     lines = b"".join(entry.to_line() for entry in entries)
-    return Datastore(lines, build_index(keys, kind), features, terms, parts.encoder_record)
+    return Datastore(lines, build_index(keys, kind), features, terms, encoder_record(encoder, retrieval_encoder))
 
 
 def search_many(
@@ -97,7 +103,9 @@ def index(
         if not unlabelled:
             return store
     else:
-        store = build_datastore(parts, corpus["caption"], corpus["image_id"], known, kind)
+        store = build_datastore(
+            parts.encoder, parts.retrieval_encoder, corpus["caption"], corpus["image_id"], known, kind
+        )
     if unlabelled:
         correct_for_hubs(store, parts.retrieval_encoder, unlabelled)
     store.save(Path(output))

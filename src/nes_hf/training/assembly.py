@@ -73,6 +73,8 @@ def _fit_decoder(
         centred = tokens - tokens.mean(0)
         tokens = centred @ torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -width:]
         weights, tokens = {}, tokens * (0.04 / tokens.std())
+    if config.lora_rank and shape["activation_function"] == "gelu_new":
+        shape["activation_function"] = "gelu"  # within 0.001 of it, and on a CPU several times as quick
     if config.lora_rank and (not weights or shape["n_layer"] > base.config.n_layer):
         raise NesError("lora_rank needs a pretrained decoder: set decoder_width and decoder_layers to null.")
     return shape, weights | {"transformer.wte.weight": tokens, "lm_head.weight": tokens}

@@ -8,7 +8,7 @@ from nes_hf.modeling.datastore import Datastore
 from nes_hf.modeling.errors import without_login
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.parts import is_of_aligned_starter
+from nes_hf.modeling.parts import ALIGNED_STARTER, earlier_encoder
 from nes_hf.teaching.adding import add_lessons
 from nes_hf.teaching.run import MOST_SENTENCES, review, sentence_lesson, tally_sentences
 from nes_hf.training.arguments import NesArguments
@@ -20,7 +20,7 @@ Corpus = dict[str, list]  # the columns `caption` and `image_id`
 
 def stays_general(model: NesModel, arguments: NesArguments, captions: int) -> bool:
     """Return whether this run continues the starter, or a taught model, on text that can be taught to it."""
-    is_starter = model.parts.history.get("terms") and not is_of_aligned_starter(model.parts.encoder_record)
+    is_starter = model.parts.history.get("terms") and earlier_encoder(model.parts.encoder_record) != ALIGNED_STARTER
     has_other_data = arguments.datastore or arguments.streaming or arguments.images or synthetic_shards(arguments)
     return (
         bool(is_starter or model.memory.lessons)

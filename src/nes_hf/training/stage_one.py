@@ -24,7 +24,7 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
-from nes_hf.modeling.parts import ALIGNED_STARTER, is_of_aligned_starter
+from nes_hf.modeling.parts import earlier_encoder
 from nes_hf.modeling.terms import TermList
 from nes_hf.modeling.writer import Options
 from nes_hf.preparation.fitting import prepare_encoder
@@ -58,13 +58,10 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
             )
         return model
     config = NesConfig.from_settings(**settings)
-    if (
-        config.encoder == STARTER
-        and (shards := synthetic_shards(arguments))
-        and is_of_aligned_starter(shards.settings["encoders"])
-    ):
-        logger.warning("%s was made with the earlier starter's encoder, so %s is used.", shards.folder, ALIGNED_STARTER)
-        config.encoder = ALIGNED_STARTER
+    shards = synthetic_shards(arguments) if config.encoder == STARTER else None
+    if shards and (earlier := earlier_encoder(shards.settings["encoders"])):
+        logger.warning("%s was made with an earlier starter's encoder, so %s is used.", shards.folder, earlier)
+        config.encoder = earlier
     encoders = open_encoders(config.encoder, config.retrieval_encoder, arguments.device, precision)
     decoder, terms = open_decoder(config.decoder), _new_terms(arguments, captions)
     for encoder in encoders:
@@ -149,7 +146,16 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
         model.remember(lessons=None)
     if not arguments.datastore:
         terms = model.memory.vocabulary.terms
-        model.use_datastore(build_datastore(model.parts, stored["caption"], stored["image_id"], terms, arguments.index))
+        model.use_datastore(
+            build_datastore(
+                model.parts.encoder,
+                model.parts.retrieval_encoder,
+                stored["caption"],
+                stored["image_id"],
+                terms,
+                arguments.index,
+            )
+        )
 
     prepare = Preparer(model, arguments, images, opening["caption"])
     whole = None if arguments.streaming else prepare(opening["caption"], opening["image_id"])

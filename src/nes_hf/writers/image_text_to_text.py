@@ -32,6 +32,7 @@ INSTRUCTIONS = {
     "short": "Write a very short caption for this photo.",
     "full": "Describe this photo in a few sentences.",
 }
+HINT = "This is a photo of {}. "
 NEW_TOKENS = {None: 64, "short": 48, "full": 160}
 SIDE = 1024  # at which a large JPEG is decoded
 Inputs = dict[str, torch.Tensor]
@@ -78,7 +79,7 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
         if getattr(self.processor.image_processor, "do_image_splitting", False):
             self.processor.image_processor.do_image_splitting = False  # a dozen tiles cost a dozen passes
         self.family = family_of(self.model.config.model_type, self.processor.image_processor.model_input_names)
-        self.is_chat = bool(getattr(self.processor, "chat_template", None))
+        self.is_chat = self.reads_names = bool(getattr(self.processor, "chat_template", None))
         self.lead = " " * (self.is_chat and not self._text("")[-1].isspace())
         self.end_token = self._end_token()
         self._arguments = inspect.signature(self.model.forward).parameters
@@ -126,12 +127,12 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
         image, side = load_photo(photo, SIDE), self.family.longest_side
         return ImageOps.contain(image, (side, side)) if side and max(image.size) > side else image
 
-    def _process(self, photos: Sequence[PhotoSource], instruction: str) -> Inputs:
-        images, text = list(map(self._image, photos)), self._text(instruction)
-        has_start = bool(self.tokenizer.bos_token and text.startswith(self.tokenizer.bos_token))
+    def _process(self, photos: Sequence[PhotoSource], instructions: Sequence[str]) -> Inputs:
+        images, texts = list(map(self._image, photos)), list(map(self._text, instructions))
+        has_start = bool(self.tokenizer.bos_token and texts[0].startswith(self.tokenizer.bos_token))
         inputs = self.processor(
             images=[[image] for image in images] if self.is_chat else images,
-            text=[text] * len(images),
+            text=texts,
             padding=True,
             return_tensors="pt",
             **{"add_special_tokens": False} if has_start else {},
@@ -147,14 +148,14 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
     def _prompt(self, encoding: PromptedPhoto, instruction: str, inputs: Inputs | None = None) -> Inputs:
         """The inputs that have a value for each token."""
         if instruction not in encoding.prompts:
-            inputs = inputs or self._process([encoding.photo], instruction)
+            inputs = inputs or self._process([encoding.photo], [instruction])
             shape = inputs["input_ids"].shape
             encoding.prompts[instruction] = {name: value[0] for name, value in inputs.items() if value.shape == shape}
         return encoding.prompts[instruction]
 
     @torch.no_grad()
     def _features(self, encoding: PromptedPhoto) -> torch.Tensor:
-        inputs = self._process([encoding.photo], self._instruction(None))
+        inputs = self._process([encoding.photo], [self._instruction(None)])
         self._prompt(encoding, self._instruction(None), inputs)
         encode = self.model.base_model.get_image_features
         wanted = {name: value for name, value in inputs.items() if name in inspect.signature(encode).parameters}
@@ -184,11 +185,11 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
         """Return the photo that was encoded."""
         return encoding.photo
 
-    def _inputs(self, encodings: Sequence[PromptedPhoto], instruction: str) -> dict[str, Any]:
+    def _inputs(self, encodings: Sequence[PromptedPhoto], instructions: Sequence[str]) -> dict[str, Any]:
         """A batch, padded on the left. Beams expand the features in place, so each call gets its own."""
         if self.redoes_whole_batch or not (join := self.family.join_features):
-            return self._process([encoding.photo for encoding in encodings], instruction)
-        prompts = [self._prompt(encoding, instruction) for encoding in encodings]
+            return self._process([encoding.photo for encoding in encodings], instructions)
+        prompts = list(map(self._prompt, encodings, instructions))
         longest, blank = max(len(prompt["input_ids"]) for prompt in prompts), self.tokenizer.pad_token_id or 0
         inputs: dict[str, Any] = {
             name: torch.stack(
@@ -206,7 +207,9 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
         usual: dict[str, Any] = {"max_new_tokens": NEW_TOKENS[options.length], "do_sample": False}
         usual |= {"forced_eos_token_id": None}  # or a caption that the limit cut would pass for a whole one
         usual |= {} if options.generation.get("do_sample") else {"num_beams": beams}
-        return self._inputs([draft.encoding for draft in drafts], self._instruction(options.length)) | usual
+        hints = (HINT.format(draft.told.phrase) if draft.told and self.reads_names else "" for draft in drafts)
+        instructions = [hint + self._instruction(options.length) for hint in hints]
+        return self._inputs([draft.encoding for draft in drafts], instructions) | usual
 
     def tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Return a reply's tokens, with any space that it opens with, and the characters that each covers."""
@@ -215,7 +218,7 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
 
     def logits(self, encodings: Sequence[PromptedPhoto], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """Return the logits of a reply's tokens alone."""
-        inputs = self._inputs(encodings, self._instruction(None))
+        inputs = self._inputs(encodings, [self._instruction(None)] * len(encodings))
         if self.model.config.is_encoder_decoder:
             inputs["decoder_input_ids"] = torch.cat([inputs["decoder_input_ids"], ids[:, :-1]], 1)
             return self.model(**inputs).logits[:, -ids.shape[1] :]

@@ -19,11 +19,11 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import PhotoFeatures
 from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.judge import Check, Description, Judge
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import HUB_OPTIONS
 from nes_hf.modeling.photos import PhotoSource, load_photo
-from nes_hf.modeling.rewriting import end_at_sentences
 from nes_hf.modeling.writer import NO_CANDIDATE, Draft, Options, Writer
 from nes_hf.writers.base import Captioner, Encoding
 
@@ -58,6 +58,16 @@ class AfterPrompt(LogitsProcessor):
         return self.rules(input_ids[:, self.start :], scores) if self.rules else scores
 
 
+def _end_at_sentences(draft: Draft, length: str | None) -> None:
+    """The text ends with its last whole sentence, or its first if `short`, where the constraints allow."""
+    for place, written in enumerate(draft.candidates):
+        text = ENGLISH.whole_sentences(written) if written in draft.cut else written
+        text = text[: ENGLISH.sentence_spans(text)[0][1]] if text and length == "short" else text
+        if text and not draft.constraints.missing(text):
+            draft.candidates[place] = text
+            draft.cut.discard(text)
+
+
 def _unread(encoding: object, constraints: Constraints) -> Draft:
     """The draft of a photo for which nothing is recalled."""
     return Draft(Recollection(PhotoFeatures(torch.empty(0))), constraints, encoding=encoding)
@@ -70,6 +80,7 @@ class TransformersWriter(Captioner[Encoding], Writer):
     checker_options: dict[str, Any] = {}
     redoes_whole_batch = True  # since only then does `remembering` spare the photos' encoding
     lead = ""  # what it writes before its first word
+    reads_names = False  # whether its prompt can hold a photo's name; if not, its caption opens with the name
     towers = ("vision_model", "vision_tower", "visual", "image_encoder", "encoder")
 
     @abstractmethod
@@ -131,11 +142,18 @@ class TransformersWriter(Captioner[Encoding], Writer):
         """The checker's detector."""
         return self.checker.config.detector if self.checker else None
 
+    def _with_name(self, draft: Draft) -> Constraints:
+        """A taught name is always said, and a name from the lexicon where the writer cannot be told of it."""
+        subject, constraints = draft.told, draft.constraints
+        if not subject or constraints.opening or (self.reads_names and subject.chance is None):
+            return constraints
+        return replace(constraints, opening=ENGLISH.opening_with(subject.phrase))
+
     @torch.no_grad()
     def write(self, drafts: Sequence[Draft], options: Options) -> None:
         """Give each draft the texts that meet its constraints, which the rules alone see in only one spelling."""
         arguments = self.generation_inputs(drafts, options) | options.generation
-        constraints = [draft.constraints for draft in drafts]
+        constraints = list(map(self._with_name, drafts))
         limit, rules = arguments["max_new_tokens"], AfterPrompt(None)
         if any(constraints):
             rules.rules = Constrained(constraints, self._spellings, limit, WritingSettings.required_bonus, self.lead)
@@ -144,7 +162,8 @@ class TransformersWriter(Captioner[Encoding], Writer):
         texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
         ends, each = {self.end_token, *self.tokenizer.all_special_ids}, len(rows) // len(drafts)
         for number, (row, spaced) in enumerate(zip(rows, texts, strict=True)):
-            draft, text = drafts[number // each], " ".join(spaced.split())
+            draft = drafts[number // each]
+            text = constraints[number // each].as_typed(" ".join(spaced.split()))
             if draft.constraints.allow(text):
                 draft.candidates.append(text)
                 draft.cut |= {text} if len(row) >= limit and row[-1] not in ends else set()
@@ -157,7 +176,7 @@ class TransformersWriter(Captioner[Encoding], Writer):
     def _write_sentences(self, drafts: Sequence[Draft], options: Options) -> None:
         self.write(drafts, options)
         for draft in drafts:
-            end_at_sentences(draft, options.length)
+            _end_at_sentences(draft, options.length)
 
     def _verify(self, judge: Judge, drafts: Sequence[Draft], options: Options) -> list[list[str]]:
         """Write again wherever the judge rejects a noun, and return each photo's rejected nouns."""
@@ -192,10 +211,10 @@ class TransformersWriter(Captioner[Encoding], Writer):
         loaded = [load_photo(photo, checker.min_side(options.verify)) for photo in photos]
         recalled = checker.memory.recall(checker.encode(**checker.processor(loaded)))
         drafts = checker.start_drafts(recalled, Options(verify=options.verify), loaded)
-        return [
-            replace(draft, constraints=options.constraints, encoding=encoding)
-            for draft, encoding in zip(drafts, encodings, strict=True)
-        ]
+        for draft, encoding in zip(drafts, encodings, strict=True):
+            draft.constraints, draft.encoding = options.constraints, encoding
+            draft.least_told = checker.config.least_told_chance
+        return drafts
 
     def _judged(self, draft: Draft, checks: Sequence[Check], rejected: Sequence[str], tags: int) -> list[Description]:
         if not self.checker:
@@ -220,7 +239,4 @@ class TransformersWriter(Captioner[Encoding], Writer):
                 raise NesError(NO_CANDIDATE)
             rejected = self._verify(judge, drafts, asked) if judge and asked.verify else none
         checks = judge.check(drafts, [draft.candidates for draft in drafts]) if judge else none
-        return [
-            [replace(one, caption=asked.constraints.as_typed(one.caption)) for one in self._judged(*photo, asked.tags)]
-            for photo in zip(drafts, checks, rejected, strict=True)
-        ]
+        return [self._judged(*photo, asked.tags) for photo in zip(drafts, checks, rejected, strict=True)]

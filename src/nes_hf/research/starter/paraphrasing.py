@@ -9,13 +9,14 @@ from torch.nn.functional import pad
 from tqdm import tqdm
 from transformers import DynamicCache
 
+from nes_hf.modeling.agreement import repeats_noun
 from nes_hf.modeling.datastore import text_mark
 from nes_hf.modeling.decoder import CACHE, left_padded
 from nes_hf.modeling.features import PhotoFeatures
-from nes_hf.modeling.judge import repeats_noun
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.terms import TermList, words_of
 
 BATCH = 192
 LONGEST = 22  # tokens
@@ -78,3 +79,17 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
             if len(captions) >= count:
                 break
     return captions[:count]
+
+
+def _trigrams(text: str) -> list[tuple[str, ...]]:
+    words = ["", *words_of(text), ""]
+    return list(zip(words, words[1:], words[2:], strict=False))
+
+
+def sound_captions(captions: Iterable[str], corpus: Iterable[str], names: TermList) -> list[str]:
+    """Return the captions that name something and have at most one run of three words that the corpus lacks.
+
+    A small model's other lines are often broken, as "There are several different types of types" is.
+    """
+    seen = {trigram for text in corpus for trigram in _trigrams(text)}
+    return [text for text in captions if names.find(text) and sum(one not in seen for one in _trigrams(text)) <= 1]
