@@ -1,18 +1,23 @@
 """Whole commands, each in a fresh process."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import torch
 from common import Inputs, run_python, timed
 from transformers import AutoModelForImageTextToText, AutoProcessor, SiglipVisionModel
 
-from nes_hf import evaluate_predictions
+from nes_hf import evaluate_predictions, load_model
+from nes_hf.data.captions import read_captions
 from nes_hf.modeling.hardware import choose_dtype
 from nes_hf.modeling.photos import load_photo
+from nes_hf.modeling.writer import Draft
+from nes_hf.parsing.claims import read_for
 from nes_hf.research.starter.build import ENCODER
 
 PHOTOS = 500
+PARAGRAPHS = Path(__file__).parent.parent / "recipes" / "checking" / "paragraphs_dev.jsonl"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
@@ -79,6 +84,25 @@ def default_command(inputs: Inputs) -> dict[str, Any]:
         "check_over_caption": rates["default"] / rates["check"],
         "peak_gb": {name: run.peak_gb for name, run in runs.items()},
     }
+
+
+@torch.inference_mode()
+def long_captions(inputs: Inputs) -> dict[str, Any]:
+    """Checking true paragraphs, their photos' encoding included. Those of the given photos are taken, if any."""
+    paths, checker = {path.name: path for path in inputs.photos(PHOTOS)}, load_model()
+    paragraphs = list(read_captions(PARAGRAPHS, "all"))
+    pairs = [(paths[name], one.text) for one in paragraphs if (name := Path(one.file_name).name) in paths]
+    photos, texts = zip(*(pairs or zip(paths.values(), (one.text for one in paragraphs), strict=False)), strict=True)
+
+    def check(rows: slice) -> None:
+        recalled = checker.memory.recall(checker.encode(**checker.processor(photos[rows])))
+        checker.judge.check(list(map(Draft, recalled)), read_for(checker.memory, [[text] for text in texts[rows]]))
+
+    check(slice(4))
+    pixels = checker.processor(photos[4:20])
+    tower, seconds = timed(lambda: checker.encode(**pixels))[0] / 16, timed(lambda: check(slice(4, 20)))[0]
+    per_100_words = 100 * seconds / sum(len(text.split()) for text in texts[4:20])
+    return {"seconds_per_100_words": per_100_words, "photo_tower_passes": per_100_words / tower}
 
 
 def smolvlm_verified(inputs: Inputs) -> dict[str, Any]:

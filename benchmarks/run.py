@@ -29,6 +29,7 @@ BENCHMARKS = {
     "scoring": commands.scoring,
     "start_up": commands.start_up,
     "command": commands.default_command,
+    "long_captions": commands.long_captions,
     "smolvlm_verified": commands.smolvlm_verified,
     "steps": captioning.steps,
     "large_photos": captioning.large_photos,

@@ -157,6 +157,7 @@ class CheckingSettings:
     same_word_cosine: float = 0.995  # a rival that is nearer than this is the word itself
     region_softness: float = 2.0  # times the encoder's temperature, in finding the regions that a noun is in
     surely_false: float = 0.03  # below this chance by its word alone, a claim's sentence is not read
+    lone_sentence_weight: float = 0.2  # log odds for each logit by which a caption of one sentence fits its photo
     unfitted_doubt: float = 0.1  # before calibration, a noun below this chance is doubtful
 
 

@@ -4,40 +4,31 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import torch
 
 from .agreement import agreement, colour_support, consensus, repeats_noun
+from .checking import ClaimScales
+from .claims import THINGS, Check, Reading
 from .constraints import holds
-from .datastore import Entry
-from .detection import Verdicts
 from .domain import supported_sentences
 from .evidence import (
     Evidence,
     Signals,
-    Weighed,
-    Weights,
-    Words,
     calibrated,
     chance_of,
     log_odds_of,
-    with_sentence_signals,
 )
-from .language import Claim
-from .memory import Memory, Recollection
-from .objects import OBJECTS, kind_of, object_of
-from .terms import TermList, words_of
+from .memory import Memory
+from .objects import OBJECTS, object_of
+from .terms import words_of
 from .truth import RIGHT, TRUE, NameEvidence, Wording
 from .writer import Draft
 
 logger = logging.getLogger(__name__)
-
-CLAIM_WEIGHTS = "checking"  # the entry of a config's `confidence` that holds the models of claims
-CLAIM_MODELS = ("object", "noun", "attribute")  # and each again with `IN_SENTENCE` after its name
-IN_SENTENCE = "_in_sentence"
 
 
 @dataclass
@@ -57,37 +48,6 @@ class Description:
     truncated: bool | None = None  # True if the token limit cut the caption
 
 
-@dataclass
-class Check:
-    """A caption with the chance of each of its claims, and those of them that are doubtful."""
-
-    caption: str
-    chances: dict[Claim, float]
-    doubted: list[Claim]
-
-    def word(self, claim: Claim) -> str:
-        """Return a claim's word as the caption has it."""
-        return self.caption[claim.start : claim.end]
-
-    @property
-    def confidence(self) -> float:
-        """The chance that every claim holds, counting a repeated one once; 0 if there is nothing to check."""
-        distinct = {(claim.term, claim.noun): chance for claim, chance in self.chances.items()}
-        return round(math.prod(distinct.values()), 4) if distinct else 0.0
-
-    def row(self) -> dict[str, Any]:
-        """Return what `nes-hf check` writes of it."""
-        nouns: dict[str, float] = {}
-        attributes: dict[str, float] = {}
-        for claim, chance in self.chances.items():
-            is_noun = claim.kind != "attribute"
-            scores, name = (nouns, claim.term) if is_noun else (attributes, f"{claim.term} {claim.noun}")
-            scores[name] = min(scores.get(name, 1.0), round(chance, 3))
-        doubtful = list(dict.fromkeys(map(self.word, self.doubted)))
-        scored = {"noun_confidence": nouns, "attribute_confidence": attributes, "doubtful": doubtful}
-        return {"caption": self.caption, "confidence": self.confidence} | scored
-
-
 def object_chances(nouns: Mapping[str, float]) -> list[float]:
     """Return one chance for each COCO class among these nouns."""
     return list({object_of(noun): chance for noun, chance in nouns.items() if object_of(noun)}.values())
@@ -103,21 +63,12 @@ def noun_model(noun: str) -> str:
     return "object" if object_of(noun) else "other"
 
 
-def claim_model(claim: Claim) -> str:
-    """Return the name of the logistic model that judges a claim by its word."""
-    return claim.kind if claim.kind in CLAIM_MODELS else "noun"
-
-
-def word_chance(weights: Weights, weighed: Weighed) -> float | None:
-    """Return a claim's chance by its word alone, or None if no such claims were fitted."""
-    return calibrated(weights, name, weighed.signals) if (name := claim_model(weighed.claim)) in weights else None
-
-
 class Judge:
     """Judges texts by the evidence that a memory finds in their photos."""
 
     def __init__(self, memory: Memory) -> None:
-        self.memory, self.settings, self._words = memory, memory.settings, Words(memory)
+        self.memory, self.settings = memory, memory.settings
+        self.claims = ClaimScales(memory, self.name_evidence, self.noun_chance)
         self._warned: set[str] = set()
 
     def warn_of_calibration(self, checking: bool = False) -> None:
@@ -129,7 +80,7 @@ class Judge:
                 lessons and lessons.sentences
             ),
             "The model is not calibrated for checking, so it judges known nouns only. See `calibrate`.": (
-                checking and self.claim_weights is None
+                checking and self.claims.weights is None
             ),
         }
         for warning in (text for text, applies in warnings.items() if applies and text not in self._warned):
@@ -371,100 +322,11 @@ class Judge:
 
     # The claims of anyone's caption.
 
-    @property
-    def claim_weights(self) -> Weights | None:
-        """The logistic models of claims, which `nes-hf calibrate` fits."""
-        return (self.settings.confidence or {}).get(CLAIM_WEIGHTS)
-
-    def claims(self, caption: str) -> list[Claim]:
-        """Return what a caption claims."""
-        memory = self.memory
-        names = memory.taught_names.terms if memory.taught_names else TermList({})
-        return memory.language.claims(caption, memory.nouns, names, memory.common_words, kind_of)
-
-    def _claim_evidence(self, recalled: Recollection) -> Evidence:
-        """For a photo of a taught domain, that domain's sentences stand for the retrieved captions."""
-        if recalled.sentences:
-            texts = recalled.sentences.texts[: self.settings.consensus_captions]
-            recalled = replace(recalled, retrieved=[Entry(text, self.memory.nouns.find(text)) for text in texts])
-        return Evidence(recalled, self.memory)
-
-    def weigh(self, drafts: Sequence[Draft], captions: Sequence[Sequence[str]]) -> list[list[list[Weighed]]]:
-        """Return the claims of each of each photo's captions, with the signals of their words."""
-        claims = {text: self.claims(text) for texts in captions for text in texts}
-        found = [claim for own in claims.values() for claim in own]
-        colours = sorted(self.memory.language.colours) if any(claim.kind == "attribute" for claim in found) else []
-        self._words.learn([*(claim.term for claim in found), *colours])
-        results = []
-        for draft, texts in zip(drafts, captions, strict=True):
-            evidence = self._claim_evidence(draft.recalled)
-            results.append([[evidence.weigh(text, claim, self._words) for claim in claims[text]] for text in texts])
-        return results
-
-    def is_unsure(self, weights: Weights, chance: float | None) -> bool:
-        """Return whether a chance by the word alone is worth two passes of the text tower."""
-        return chance is not None and self.settings.surely_false < chance < weights["unsure_below"]
-
-    def claim_chances(self, weights: Weights, claims: Sequence[Weighed]) -> list[float | None]:
-        """Return each claim's chance: by its word and, where that leaves doubt, by its sentence too."""
-        chances = [word_chance(weights, weighed) for weighed in claims]
-        models = [claim_model(weighed.claim) + IN_SENTENCE for weighed in claims]
-        unsure = [row for row, model in enumerate(models) if model in weights and self.is_unsure(weights, chances[row])]
-        read = with_sentence_signals([claims[row] for row in unsure], self.memory.encoder)
-        for row, weighed in zip(unsure, read, strict=True):
-            chances[row] = calibrated(weights, models[row], weighed.signals)
-        return chances
-
-    def _unfitted_chances(self, draft: Draft, texts: Sequence[str]) -> list[dict[Claim, float]]:
-        """The chances that captioning gives its own nouns, with the nearest captions standing for candidates."""
-        evidence = self._claim_evidence(draft.recalled)
-        nearest = evidence.recalled.retrieved[: self.settings.retrieved_candidates]
-        evidence = evidence.among([entry.entities for entry in nearest])
-        known = ([one for one in self.claims(text) if one.kind not in ("attribute", "rare_noun")] for text in texts)
-        return [{claim: self.noun_chance(evidence, claim.term) for claim in claims} for claims in known]
-
-    def _chances(self, drafts: Sequence[Draft], captions: Sequence[Sequence[str]]) -> list[list[dict[Claim, float]]]:
-        if (weights := self.claim_weights) is None:
-            return list(map(self._unfitted_chances, drafts, captions))
-        photos = self.weigh(drafts, captions)
-        claims = [one for photo in photos for caption in photo for one in caption if one.claim.kind != "name"]
-        chances = iter(self.claim_chances(weights, claims))
-
-        def judged(caption: list[Weighed]) -> dict[Claim, float]:
-            found = {one.claim: 0.0 if one.claim.kind == "name" else next(chances) for one in caption}
-            return {claim: chance for claim, chance in found.items() if chance is not None}
-
-        return [list(map(judged, photo)) for photo in photos]
-
-    def _with_detector(self, chance: float, claim: Claim, verdicts: Verdicts) -> float:
-        """A noun's chance, moved by how far the detector's score lies from where it denies."""
-        finding = next(iter(verdicts.on(claim.term).values()), None)
-        if finding is None or claim.kind == "attribute":
-            return chance
-        say = self.settings.detector_log_odds
-        most = 0.0 if claim.kind in ("person", "name") else say  # it tells no man from a woman, nor one breed
-        lead = log_odds_of(finding.score, 1e-4) - log_odds_of(verdicts.detector.denied, 1e-4)
-        return chance_of(log_odds_of(chance, 1e-4) + min(max(lead, -say), most))
-
-    def _check(self, draft: Draft, text: str, chances: dict[Claim, float]) -> Check:
-        settings, taught = self.settings, self.memory.taught_names
-        named = {taught.names[row].name: chance for row, chance in draft.recalled.names} if taught else {}
-        chances |= {one: named.get(one.term, settings.least_listed_chance) for one in chances if one.kind == "name"}
-        if draft.verdicts:
-            draft.verdicts.ask([text])
-            chances = {claim: self._with_detector(chance, claim, draft.verdicts) for claim, chance in chances.items()}
-        least = (self.claim_weights or {}).get("doubtful_below", settings.unfitted_doubt)
-        thresholds = {claim: settings.least_name_chance if claim.kind == "name" else least for claim in chances}
-        return Check(text, chances, [claim for claim in chances if chances[claim] < thresholds[claim]])
-
     @torch.no_grad()
-    def check(self, drafts: Sequence[Draft], captions: Sequence[Sequence[str]]) -> list[list[Check]]:
+    def check(self, drafts: Sequence[Draft], readings: Sequence[Sequence[Reading]]) -> list[list[Check]]:
         """Return a check of each of each photo's captions."""
         self.warn_of_calibration(checking=True)
-        return [
-            [self._check(draft, text, chances) for text, chances in zip(texts, own, strict=True)]
-            for draft, texts, own in zip(drafts, captions, self._chances(drafts, captions), strict=True)
-        ]
+        return self.claims.check(drafts, readings)
 
     def describe_check(self, draft: Draft, check: Check, suppressed: Sequence[str] = ()) -> Description:
         """Return another writer's caption with the nouns that pass, and with those that are doubted or `suppressed`."""
@@ -480,8 +342,8 @@ class Judge:
 
         So is an unknown word that opens like a `forbidden` one, as "sofap" does, with the tokens it may open with.
         """
-        rejected, least = {}, {"object": self.settings.least_object_chance, "attribute": 0.0}
-        for claim, chance in check.chances.items():
+        rejected, least = {}, {"object": self.settings.least_object_chance}
+        for claim, chance in (pair for pair in check.chances.items() if pair[0].kind in THINGS):
             is_misspelt = claim.kind == "rare_noun" and any(claim.term[:3] == form[:3] for form in forbidden)
             if chance < least.get(claim.kind, self.settings.least_noun_chance) or is_misspelt:
                 synonyms = OBJECTS.forms[object_of(claim.term) or ""] if claim.kind == "object" else ()

@@ -1,4 +1,4 @@
 # What `nes-hf caption --fast` changes in a model on SigLIP. docs/performance.md says what it gains and costs.
 encoder_precision: fastest
 merged_tokens: 12
-candidate_prompts: 2
+candidate_prompts: 1

@@ -1,89 +1,108 @@
-"""Check SugarCrepe's captions and other systems' with the starter, and print the figures of docs/checking.md."""
+"""Check paragraphs, SmolVLM's descriptions and SugarCrepe with the starter, and print docs/checking.md's figures."""
 
 import json
 from argparse import ArgumentParser
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from nes_hf.evaluation.benchmark import Benchmark
-from nes_hf.evaluation.chair import invented
-from nes_hf.evaluation.false_captions import read_contrasts
+from nes_hf.evaluation.false_captions import Contrast, false_span, read_contrasts, read_paragraphs
+from nes_hf.evaluation.labelled import read_labels
 from nes_hf.evaluation.tally import auc
 from nes_hf.features.embedding import embed_captions
 from nes_hf.hub.loading import as_checker, load_model
-from nes_hf.modeling.features import vectors_of
-from nes_hf.modeling.judge import Check
+from nes_hf.modeling.claims import Check
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.terms import words_of
-from nes_hf.modeling.writer import Options
+from nes_hf.modeling.writer import Draft
+from nes_hf.parsing.claims import read_for
+from nes_hf.parsing.mending import mend
 from nes_hf.writers.nes import NesCaptioner
 
-CHECKED_KINDS = ("add_att", "add_obj", "replace_att", "replace_obj")
+SETS = Path(__file__).parent.parent / "recipes" / "checking"
+OBJECTS_AND_ATTRIBUTES = ("add_att", "add_obj", "replace_att", "replace_obj")
+Figures = dict[str, Any]
+Key = tuple[str, str]  # a photo and a caption
 
 
-def checks(
-    checker: NesModel, photos: Sequence[Path], captions: Sequence[Sequence[str]], verify: bool
-) -> list[list[Check]]:
-    """Return the checks of each photo's captions."""
-    recalled, found = NesCaptioner(checker).encode_photos(photos, []), []
-    for start in range(0, len(photos), 32):
-        rows = slice(start, start + 32)
-        drafts = checker.start_drafts(recalled[rows], Options(verify=verify), photos[rows])
-        found += checker.judge.check(drafts, captions[rows])
-    return found
+def checked(checker: NesModel, folder: Path, keys: Iterable[Key]) -> tuple[dict[Key, Check], dict[Key, float]]:
+    """Return each caption's check, and its plain cosine with its photo by the true text tower."""
+    texts: dict[str, list[str]] = defaultdict(list)
+    for name, text in dict.fromkeys(keys):
+        texts[name].append(text)
+    recalled, checks, cosines = NesCaptioner(checker).encode_photos([folder / name for name in texts], []), {}, {}
+    for (name, own), one in zip(texts.items(), recalled, strict=True):
+        (found,) = checker.judge.check([Draft(one)], read_for(checker.memory, [own]))
+        near = embed_captions(checker.encoder, own, exact=True).float() @ one.photo.vector
+        checks |= {(name, text): check for text, check in zip(own, found, strict=True)}
+        cosines |= {(name, text): cosine for text, cosine in zip(own, near.tolist(), strict=True)}
+    return checks, cosines
 
 
-def sugarcrepe(checker: NesModel, data: Path, split: str) -> Iterator[dict[str, Any]]:
-    """Yield each kind's percentages. The cosine is the true text tower's."""
-    contrasts, outcomes = read_contrasts(data / "sugarcrepe" / f"{split}.jsonl"), []
-    photos = [data / "coco" / split / "images" / contrast.file_name for contrast in contrasts]
-    pairs = [(contrast.caption, contrast.negative_caption) for contrast in contrasts]
-    texts = embed_captions(checker.encoder, [text for pair in pairs for text in pair], exact=True)
-    features = vectors_of(NesCaptioner(checker).features(photos))
-    cosines = (texts.float().unflatten(0, (-1, 2)) @ features[..., None])[..., 0].tolist()
-    for (true, false), cosine in zip(checks(checker, photos, pairs, False), cosines, strict=True):
-        new = set(words_of(false.caption)) - set(words_of(true.caption))
+def percent(outcomes: Sequence[bool]) -> float:
+    """Return the share that is true."""
+    return round(100 * sum(outcomes) / len(outcomes), 1)
+
+
+def contrasted(checker: NesModel, folder: Path, contrasts: Sequence[Contrast]) -> Iterator[Figures]:
+    """Yield how often each kind of error is marked and ranked below its true twin, and the same for all."""
+    pairs = [((one.file_name, one.caption), (one.file_name, one.negative_caption)) for one in contrasts]
+    checks, cosines = checked(checker, folder, (key for pair in pairs for key in pair))
+    outcomes = []
+    for true, false in pairs:
+        start, end = false_span(true[1], false[1])
         outcomes.append(
             {
-                "true_is_surer": true.confidence > false.confidence,
-                "true_is_nearer": cosine[0] > cosine[1],
-                "false_word_doubted": any(new & set(words_of(word)) for word in false.row()["doubtful"]),
-                "true_doubted": bool(true.doubted),
+                "marked": any(claim.start < end and start < claim.end for claim in checks[false].doubted),
+                "true_is_surer": checks[true].confidence > checks[false].confidence,
+                "true_is_nearer": cosines[true] > cosines[false],
             }
         )
-    for kinds in [*((kind,) for kind in sorted({contrast.kind for contrast in contrasts})), CHECKED_KINDS]:
-        rows = [row for row, contrast in zip(outcomes, contrasts, strict=True) if contrast.kind in kinds]
-        shares = {key: round(100 * sum(row[key] for row in rows) / len(rows), 1) for key in rows[0]}
-        yield {"kinds": kinds, "rows": len(rows)} | shares
+    kinds = sorted({one.kind for one in contrasts})
+    for group in [*((kind,) for kind in kinds), *[OBJECTS_AND_ATTRIBUTES] * ("add_att" in kinds)]:
+        rows = [row for row, one in zip(outcomes, contrasts, strict=True) if one.kind in group]
+        yield {"kinds": group, "pairs": len(rows)} | {key: percent([row[key] for row in rows]) for key in rows[0]}
+    sides = [list(dict.fromkeys(side)) for side in zip(*pairs, strict=True)]
+    yield {
+        "auc": round(auc(*([checks[key].confidence for key in side] for side in sides)), 3),
+        "cosine_auc": round(auc(*([cosines[key] for key in side] for side in sides)), 3),
+        "marked_in_a_true_caption": round(sum(len(checks[key].doubted) for key in sides[0]) / len(sides[0]), 2),
+    }
 
 
-def peers(checker: NesModel, data: Path) -> Iterator[dict[str, Any]]:
-    """Yield how well confidence separates other systems' clean captions from those with an invented object."""
-    dev = data / "coco" / "dev"
-    benchmark = Benchmark.load(dev / "captions.json", dev / "instances.json", data / "chair_synonyms.txt")
-    systems = [
-        {str(row["image_id"]): row["caption"] for row in json.loads(path.read_text())}
-        for path in sorted((data / "peers").glob("*.json"))
-    ]
-    captions = [[system[item.image] for system in systems] for item in benchmark.items]
-    for verify in (False, True):
-        groups: tuple[list[float], list[float]] = ([], [])
-        found = checks(checker, benchmark.photos(dev / "images"), captions, verify)
-        for item, check in ((item, one) for item, photo in zip(benchmark.items, found, strict=True) for one in photo):
-            groups[bool(invented(check.caption, item.truth, benchmark.objects))].append(check.confidence)
-        yield {"verify": verify, "clean": len(groups[0]), "invented": len(groups[1]), "auc": round(auc(*groups), 3)}
+def described(checker: NesModel, data: Path, split: str, mended: Path | None) -> Figures:
+    """Return how SmolVLM's labelled sentences fare, and write those that mending changes to a file, for reading."""
+    labels = read_labels(SETS / f"smolvlm_{split}.jsonl")
+    checks, cosines = checked(checker, data, ((row.file_name, row.caption) for row in labels))
+    sides = [[(row.file_name, row.caption) for row in labels if (row.label == "false") == side] for side in (0, 1)]
+    changed = {key: mend(key[1], (one[:2] for one in check.doubted)) for key, check in checks.items() if check.doubted}
+    if mended:
+        rows = ({"file_name": name, "caption": text, "mended": new} for (name, text), new in changed.items())
+        mended.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    judged = [[key for key in side if checks[key].chances] for side in sides]
+    figures = {
+        "auc": round(auc(*([checks[key].confidence for key in side] for side in judged)), 3),
+        "cosine_auc": round(auc(*([cosines[key] for key in side] for side in judged)), 3),
+    }
+    for name, side in zip(("true", "false"), sides, strict=True):
+        figures |= {name: len(side), f"{name}_changed": percent([key in changed for key in side])}
+        figures[f"{name}_removed"] = percent([changed.get(key) == "" for key in side])
+    return figures
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--split", choices=("dev", "tune"), default="dev")
+    parser.add_argument("--mended", type=Path, help="a .jsonl file for SmolVLM's sentences that mending changes")
     flags, starter = parser.parse_args(), as_checker(load_model())
+    crepe = read_contrasts(flags.data / "sugarcrepe" / f"{flags.split}.jsonl")
     with torch.no_grad():
-        for figures in sugarcrepe(starter, flags.data, flags.split):
-            print(json.dumps(figures), flush=True)
-        for figures in peers(starter, flags.data) if flags.split == "dev" else ():
-            print(json.dumps(figures), flush=True)
+        for figures in (
+            *contrasted(starter, flags.data, read_paragraphs(SETS / f"paragraphs_{flags.split}.jsonl")),
+            described(starter, flags.data, flags.split, flags.mended),
+            *contrasted(starter, flags.data / "coco" / flags.split / "images", crepe),
+        ):
+            print(json.dumps(figures))

@@ -37,8 +37,8 @@ def cider(rows: Sequence[Prediction], benchmark: Benchmark) -> float:
 
 def naming(rows: Sequence[Prediction], labels: Sequence[str], names: TermList) -> Figures:
     """Count the captions with the right name and no other, and those with any name that are sure."""
-    said = [[name.lower() for name in names.find(row["caption"])] for row in rows]
-    right = [found == [label.lower()] for found, label in zip(said, labels, strict=True)]
+    said = [names.find(row["caption"]) for row in rows]
+    right = [found == [names.lookup(label)] for found, label in zip(said, labels, strict=True)]
     sure = [ok for ok, found, row in zip(right, said, rows, strict=True) if found and row["confidence"] >= SURE]
     return {"right": sum(right), "sure": len(sure), "sure_and_right": sum(sure)}
 

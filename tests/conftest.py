@@ -165,6 +165,17 @@ def starter():
     return model
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no Chromium on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=quiet)
+
+
 @pytest.fixture
 def quick_load(model, monkeypatch):
     """Every load gives the one tiny model, which spares tests of many runs most of their time."""

@@ -2,60 +2,22 @@
 
 import csv
 import json
-import random
 import shutil
 
 import pytest
 import tiny
 
 import nes_hf
-from nes_hf.modeling.language import ENGLISH
-from nes_hf.modeling.objects import OBJECT_NAMES, kind_of
-from nes_hf.modeling.terms import TermList
+from nes_hf.data.outputs.parquet_table import read_parquet
+from nes_hf.data.xmp.sidecar import Sidecar, read_caption
 from nes_hf.modeling.writer import Draft
+from nes_hf.parsing.claims import read_for
 
-NOUNS = ENGLISH.term_list(["shirt", "grass", "tennis", "court", "hand"]) | OBJECT_NAMES
-COMMON = {"riding", "sits", "small", "wearing", "holds"}
 BUS_PASSES = pytest.mark.xfail(
     strict=True,
     raises=AssertionError,
     reason="The toy encoder scores the cat's photo 0.53 for bus and 0.54 for cat, so the absent bus gets 0.96",
 )
-
-
-def find_claims(text, nouns, common, names=None):
-    return ENGLISH.claims(text, nouns, names or TermList({}), common, kind_of)
-
-
-def claims(text, names=None):
-    return [(text[claim.start : claim.end], claim.noun) for claim in find_claims(text, NOUNS, COMMON, names)]
-
-
-def test_claims_are_nouns_and_the_attributes_of_each():
-    assert claims("A man riding skis.") == [("man", "man"), ("skis", "skis")]
-    assert claims("A man is wearing a sleeveless red shirt.")[1:3] == [("sleeveless", "shirt"), ("red", "shirt")]
-    assert claims("A black and white cat kisses a lemur.") == [
-        *(("black", "cat"), ("white", "cat"), ("cat", "cat"), ("lemur", "lemur"))
-    ]
-    assert claims("The image shows two hot dogs. The bus is red.") == [
-        ("hot dogs", "hot dog"),
-        ("bus", "bus"),
-        ("red", "bus"),
-    ]
-    assert claims("An orange cat and an orange.") == [("orange", "cat"), ("cat", "cat"), ("orange", "orange")]
-    assert claims("A court with no small dogs.") == [("court", "court")]
-    assert claims("A Boston terrier sits.", TermList({"Boston terrier": ["boston terrier"]})) == [
-        ("Boston terrier",) * 2
-    ]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_claims_of_any_text_lie_apart_and_inside_their_sentences(seed):
-    draw = random.Random(seed)
-    words = ["a", "no", "red", "and", ",", ".", "İ", "dog", "hot", "lemur", "is", "riding", "-", "7", "orange", "\n"]
-    found = find_claims("".join(draw.choice(words) + draw.choice(["", " ", " "]) for _ in range(40)), NOUNS, COMMON)
-    assert all(claim.sentence[0] <= claim.start < claim.end <= claim.sentence[1] for claim in found)
-    assert [edge for claim in found for edge in claim[:2]] == sorted(edge for claim in found for edge in claim[:2])
 
 
 @pytest.fixture
@@ -136,6 +98,47 @@ def test_a_taught_name_gets_the_chance_that_it_is_the_right_one(calibrated, fold
     assert "Rex" not in right["doubtful"] and "Tom" in wrong["doubtful"]
 
 
+def test_mending_changes_no_file_unless_asked_and_then_keeps_the_old_text(cli, calibrated, folder):
+    written = (
+        "\ufeffA dog on the grass.\r\nA dog on the grass. A horse on the grass.\r\nA horse on the grass.\r\n".encode()
+    )
+    (folder / "1.txt").write_bytes(written)
+    (sidecar := Sidecar.open(folder / "4.png")).set_caption("A cat on the grass. A dog on the grass.")
+    sidecar.add_tags(["holiday"])
+    (folder / "4.png.xmp").write_bytes(sidecar.to_bytes())
+    command = ["check", "--captions", folder, "--model", calibrated]
+    mended = [json.loads(line)["mended"] for line in cli(*command, "--mend")[1].splitlines()]
+    assert mended == ["A dog on the grass.", "A dog on the grass.", "", "A cat on the grass."]
+    assert (folder / "1.txt").read_bytes() == written and not list(folder.glob("*.bak*"))
+
+    assert "2 sidecars mended" in cli(*command, "--in-place")[2]
+    assert (folder / "1.txt").read_bytes() == "\ufeffA dog on the grass.\r\nA dog on the grass.\r\n".encode()
+    assert read_caption(folder / "4.png") == "A cat on the grass." and Sidecar.open(folder / "4.png").tags == [
+        "holiday"
+    ]
+    assert [row["caption"][-19:-14] for row in rows_in(folder / "sidecars.jsonl.bak")] == ["horse", "horse", "A dog"]
+    assert "0 sidecars mended" in cli(*command, "--in-place")[2]
+    assert "take the column" in cli("check", "--captions", folder / "in.csv", "--model", calibrated, "--in-place")[2]
+
+
+def test_the_report_shows_in_a_browser_what_was_taken_out(calibrated, folder, browser):
+    (folder / "4.txt").write_text("A cat on the grass. A dog on the grass. <script>document.title = 1</script>")
+    nes_hf.check_captions(folder, output=folder / "out.csv", model=calibrated, mend=True, report=folder / "page.html")
+    page = browser.new_page(viewport={"width": 390, "height": 700})
+    page.goto((folder / "page.html").as_uri())
+    assert page.locator("mark").first.inner_text() == "dog" and "dog" in page.locator("del").first.inner_text()
+    assert page.locator("del").first.evaluate("one => getComputedStyle(one).textDecorationLine") == "line-through"
+    assert page.title() == "The most doubtful captions" and page.evaluate("document.body.scrollWidth") <= 390
+    page.close()
+
+
+def test_a_caption_past_the_limit_is_refused_and_the_others_are_checked(cli, calibrated, folder):
+    (folder / "1.txt").write_text("A dog on the grass. " * 1001)
+    (folder / "4.txt").write_text("A cat on the grass. " * 1000)
+    status, output, messages = cli("check", "--captions", folder, "--model", calibrated)
+    assert status == 1 and "the limit is 20,000" in messages and len(json.loads(output)["sentences"]) == 1000
+
+
 @pytest.fixture
 def example(starter):
     from nes_hf.demo.page import EXAMPLE
@@ -146,8 +149,12 @@ def example(starter):
 def test_the_starter_checks_nouns_and_colours(starter, example):
     texts = ["A brown cat.", "A purple cat.", "A cat and a giraffe."]
     texts.append("A cat looks at the camera. A giraffe is near a girl.")
-    (checks,) = starter.judge.check([example], [texts])
+    (checks,) = starter.judge.check([example], read_for(starter.memory, [texts]))
     assert [check.row()["doubtful"] for check in checks] == [[], ["purple"], ["giraffe"], ["giraffe", "girl"]]
+
+
+def checked(starter, example, *texts):
+    return starter.judge.check([example], read_for(starter.memory, [texts]))[0]
 
 
 def test_only_unsure_claims_have_their_sentences_read(starter, example, monkeypatch):
@@ -155,6 +162,38 @@ def test_only_unsure_claims_have_their_sentences_read(starter, example, monkeypa
     monkeypatch.setattr(
         starter.encoder, "embed_texts", lambda texts, rough=False: read.extend(texts * rough) or embed(texts, rough)
     )
-    ((sure, unsure),) = starter.judge.check([example], [["The cat.", "A cat. It is a cat with a scarf."]])
-    assert sure.confidence > 0.9 and unsure.row()["doubtful"] == ["scarf"]
-    assert read == ["It is a cat with a scarf.", "It is a cat with a ."]
+    sure, unsure = checked(starter, example, "The cat.", "A cat. It is a cat with a scarf.")
+    assert sure.row()["noun_confidence"]["cat"] > 0.9 and unsure.row()["doubtful"] == ["scarf"]
+    assert read == ["The cat.", "A cat.", "It is a cat with a scarf.", "It is a cat with a ."]
+
+
+def test_a_long_true_caption_is_surer_than_a_short_false_one(starter, example):
+    true = "The image shows a tabby cat. It has green eyes and a pink nose. Its fur is brown and striped. "
+    true += "The cat has long whiskers. There are no people, and the background is blurred."
+    long, short, spoilt = checked(starter, example, true, "A cat on a bicycle.", true + " A giraffe stands behind it.")
+    assert not long.doubted and long.confidence > 2 * max(short.confidence, spoilt.confidence)
+    assert [one["doubtful"][:1] for one in spoilt.row()["sentences"]] == [[]] * 5 + [["giraffe"]]
+    assert spoilt.row()["sentences"][4]["confidence"] is None
+
+
+def test_counts_and_actions_are_judged(starter, example):
+    counted, acting = checked(starter, example, "Three cats.", "A cat is swimming.")
+    assert counted.row()["doubtful"] == ["Three"] and acting.row()["doubtful"] == ["swimming"]
+
+
+def test_tags_and_documents_are_checked_as_people_keep_them(starter, tmp_path):
+    from nes_hf.demo.page import EXAMPLE
+
+    texts = {
+        "tags": "cat, 1girl, no humans",
+        "markdown": "### Overview\nA **tabby cat** and a giraffe.\n\n---\n- **Fur:** brown\n",
+        "json": json.dumps({"scene": "A cat. A giraffe is near.", "camera": {"angle": "eye level"}}, indent=1),
+    }
+    for name, text in texts.items():
+        shutil.copy(EXAMPLE, tmp_path / f"{name}.jpg")
+        (tmp_path / f"{name}.txt").write_text(text)
+    nes_hf.check_captions(tmp_path, output=tmp_path / "out.parquet", mend=True)
+    as_json, markdown, tags = read_parquet(tmp_path / "out.parquet")
+    assert [row["doubtful"] for row in (as_json, markdown, tags)] == [["giraffe"], ["giraffe"], ["1girl"]]
+    assert tags["mended"] == "cat, no humans" and json.loads(as_json["mended"])["scene"] == "A cat."
+    assert markdown["mended"] == "### Overview\nA **tabby cat**.\n\n---\n- **Fur:** brown"

@@ -3,14 +3,13 @@
 import base64
 import io
 import json
-import shutil
 import socket
 import threading
 
 import pytest
 import tiny
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import nes_hf
 from nes_hf.demo import CSS, build_demo, description_html
@@ -18,7 +17,6 @@ from nes_hf.demo.typed_words import typed_names, typed_words
 from nes_hf.modeling.judge import Description
 from nes_hf.modeling.objects import OBJECT_NAMES
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 DROP = """files => {
     const dataTransfer = new DataTransfer();
     for (const [name, content] of Object.entries(files))
@@ -65,14 +63,6 @@ def test_a_port_in_use_is_named(cli):
     with socket.create_server(("127.0.0.1", 0)) as server:
         status, _, message = cli("demo", "--port", server.getsockname()[1])
     assert status == 2 and "--port" in message
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("there is no Chromium on the PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import tiny
 from huggingface_hub import ModelCard
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import nes_hf
 from nes_hf.hub.loading import _PACKAGED, locate
 from nes_hf.modeling.datastore import text_mark
+from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.parts import ALIGNED_STARTER, EARLIER_ENCODERS, load_encoder
 from nes_hf.modeling.terms import words_of
 from nes_hf.research.starter.paraphrasing import paraphrase
@@ -29,11 +30,26 @@ def test_it_is_small_and_its_card_is_the_repositorys():
     assert ModelCard.load(ROOT / "model_card.md").data.pipeline_tag == "image-to-text"
 
 
-def test_it_captions_a_photo_and_doubts_what_is_none(starter):
+def test_it_captions_a_photo_and_names_no_object_in_what_is_none(starter):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 400, 3), dtype=np.uint8))
     cat, *others = starter.caption([CAT, noise, Image.new("RGB", (640, 480), "white")])
     assert "cat" in cat.caption and cat.confidence > 0.5
-    assert all(other.confidence < 0.3 for other in others)
+    assert not any(OBJECTS.find(other.caption) for other in others) and others[1].caption == "A blank image."
+
+
+def test_a_long_page_is_not_squashed_into_a_pattern(starter):
+    page = Image.new("RGB", (800, 8000), "white")
+    for line in range(200):
+        ImageDraw.Draw(page).text(
+            (20, 40 * line), f"{line}. Water the plants, and then post the letter.", "black", font_size=28
+        )
+    assert {"text", "document", "page"} & set(words_of(starter.caption(page)[0].caption))
+
+
+def test_captioning_needs_no_text_tower(starter):
+    starter.encoder.unload()
+    starter.caption(sorted((ROOT / "tests" / "pictures").glob("*.jpg"))[:8], tags=5)
+    assert list(starter.encoder._towers) == ["photo"]
 
 
 def test_it_is_verified_by_a_real_detector(starter):

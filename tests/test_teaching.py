@@ -53,12 +53,12 @@ def test_names_are_found_whatever_is_said_of_them():
     for seed in range(20):
         draw = random.Random(seed)
         sentences = Counter(form.format(name) for name in names for form in draw.sample(forms, 3))
-        assert set(find_names(sentences, NOUNS, {"walks", "sitting", "black"})) == set(names)
+        assert set(find_names(sentences, NOUNS)) == set(names)
 
 
 def test_descriptions_of_one_everyday_thing_name_nothing():
     sentences = {f"this {size} bird has a {part}.": 5 for size in ("small", "large") for part in "abcdefgh"}
-    assert find_names(sentences | {"the crown is red.": 5}, NOUNS, set()) == []
+    assert find_names(sentences | {"the crown is red.": 5}, NOUNS) == []
 
 
 def test_a_name_has_to_beat_its_parent_everyday_nouns_and_other_names():

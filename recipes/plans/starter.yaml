@@ -1,7 +1,6 @@
-# What each step gave the starter. ${work} is the work folder of scripts/build_starter.py.
+# The starter on COCO and Flickr30k, under its options.
 variables: {synonyms: null}
 datastores:
-  uncorrected: {captions: "${work}/generated.txt", kind: reduced}
   flickr_text: {captions: "${data}/flickr30k/train_captions.jsonl.gz"}
 benchmarks:
   dev:
@@ -16,15 +15,9 @@ benchmarks:
     instances: "${data}/coco/dev/instances.json"
   flickr: {references: "${data}/flickr30k/dev/captions.json", images: "${data}/flickr30k/dev/images"}
 tables:
-  steps:
+  lengths:
     benchmarks: [dev]
-    rows:
-      The decoder, with the human captions: {model: "${work}/stage_one", options: {num_beams: 3}}
-      Generated captions: {model: "${work}/stage_one", datastore: "@uncorrected", options: {num_beams: 3}}
-      Guidance: {model: starter, datastore: "@uncorrected", settings: {caption_from: decoder, confidence: null}}
-      Candidates: {model: starter, datastore: "@uncorrected", settings: {confidence: null}}
-      Hubness: {model: starter, settings: {confidence: null}}
-      Evidence: starter
+    rows: {The starter: starter, With --length full: {model: starter, options: {length: full}}}
   flickr:
     benchmarks: [flickr]
     rows: {Its own datastore: starter, Flickr30k's text: {model: starter, datastore: "@flickr_text"}}

@@ -1,7 +1,8 @@
 """A page of the most doubtful captions, each beside its photo and with its doubtful words marked."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
 from html import escape
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _KEYS = {"file_name", "caption", "confidence", "noun_confidence", "attribute_con
 
 
 class MostDoubtful:
-    """The few rows whose least likely word is the least likely, of all that it is shown."""
+    """The few rows that are the least likely, of all that it is shown."""
 
     TITLE = "The most doubtful captions"
 
@@ -32,13 +33,36 @@ class MostDoubtful:
         self.rows = heapq.nsmallest(SHOWN, [*self.rows, *rows], lambda row: (not row["doubtful"], row["confidence"]))
 
 
+def _shown(caption: str, mended: str) -> str:
+    """The caption with what mending took out struck through."""
+    old, new = (regex.findall(r"[^\W_]+|.", text, regex.DOTALL) for text in (caption, mended))
+    pieces = []
+    for kind, start, end, first, last in SequenceMatcher(None, old, new, autojunk=len(old) > 1000).get_opcodes():
+        gone, come = escape("".join(old[start:end])), escape("".join(new[first:last]))
+        pieces.append(
+            gone if kind == "equal" else f"<del>{gone}</del>" * bool(gone) + f"<ins>{come}</ins>" * bool(come)
+        )
+    return "".join(pieces)
+
+
+def _doubted(row: Row) -> Iterator[tuple[int, int]]:
+    """Where the doubtful words stand, each in the sentence in which it is doubted."""
+    caption, position = row["caption"], 0
+    for sentence in row.get("sentences") or [{"text": caption, "doubtful": row["doubtful"]}]:
+        start = max(caption.find(sentence["text"], position), position)
+        position, pattern = start + len(sentence["text"]), r"(?<![^\W_])\L<words>(?![^\W_])"
+        words = regex.finditer(pattern, caption, pos=start, endpos=position, words=sentence["doubtful"])
+        yield from (word.span() for word in words if word[0])
+
+
 def _article(row: Row, picture: str) -> str:
-    words = regex.finditer(r"(?<![^\W_])\L<words>(?![^\W_])", row["caption"], words=row["doubtful"])
+    is_mended = row.get("mended", row["caption"]) != row["caption"]
+    mended = f'<p class="text"><b>Mended:</b> {_shown(row["caption"], row["mended"])}' if is_mended else ""
     chances = sorted((row["noun_confidence"] | row["attribute_confidence"]).items(), key=lambda item: item[1])
     listed = ", ".join(f"{escape(word)} {chance:.0%}" for word, chance in chances) or "Nothing in it could be checked."
     return (
         f"<article><figure>{picture}<figcaption><small>{escape(row['file_name'])}</small></figcaption></figure>"
-        f"<div><p>{marked(row['caption'], [word.span() for word in words if word[0]])}"
+        f'<div><p class="text">{marked(row["caption"], _doubted(row))}{mended}'
         f"<p>Confidence {row['confidence']:.0%}<p><small>{listed}</small></div></article>"
     )
 
@@ -50,8 +74,7 @@ def write_check_report(path: Path, worst: MostDoubtful, photos: Iterable[Input])
     page = [
         page_head(worst.TITLE),
         f"<p>{worst.doubtful:,} of {worst.count:,} captions have a <mark>doubtful</mark> word. Here are the "
-        f"{len(worst.rows)} least sure. Each word's figure is the chance that the photo shows it. Word order, "
-        "relations and counts are not checked.",
+        f"{len(worst.rows)} least sure. Each word's figure is the chance that the photo shows it.",
         *(_article(row, pictures.get(row["file_name"], "")) for row in worst.rows),
     ]
     with replacing(path) as draft:

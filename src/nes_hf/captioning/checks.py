@@ -1,12 +1,14 @@
-"""Checking many captions against their photos. It needs no references, and never changes a caption."""
+"""Checking many captions against their photos. It needs no references."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nes_hf.captioning.check_report import MostDoubtful, write_check_report
 from nes_hf.captioning.jobs import CheckJob
+from nes_hf.captioning.mended_sidecars import MendedSidecars
 from nes_hf.captioning.parts import PartFolder, names_parts
 from nes_hf.captioning.runner import run_job
 from nes_hf.captioning.summary import Summary
@@ -14,7 +16,7 @@ from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.captions.json_layouts import read_json_layout
 from nes_hf.data.destinations import check_new_file
 from nes_hf.data.inputs import Input, PhotoSet, is_dataset, shard_sets
-from nes_hf.data.outputs import OUTPUTS, Output, choose_format
+from nes_hf.data.outputs import OUTPUTS, Output, Row, choose_format
 from nes_hf.data.pages import check_page_path
 from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.photo_shards import is_sharded
@@ -83,6 +85,8 @@ def check_captions(
     model: str | Path = STARTER,
     *,
     verify: bool = False,
+    mend: bool = False,
+    in_place: bool = False,
     report: str | Path | None = None,
     format: str | None = None,
     batch_size: int = 32,
@@ -92,14 +96,35 @@ def check_captions(
     **loading: Any,
 ) -> Summary:
     """Write a row for each caption, with its confidence and its doubtful words. `loading` is as for `load_model`."""
-    source, path, summary = Source.of(captions), Path(output) if output else None, Summary()
+    source, path, summary = replace(Source.of(captions), keeps_layout=True), Path(output) if output else None, Summary()
+    sidecars = MendedSidecars(source, images, summary.fail) if in_place else None
     if report:
         check_new_file(Path(report), True, [source.name, output])
         check_page_path(Path(report), MostDoubtful.TITLE, overwrite)
-    job, worst = CheckJob(model, loading, batch_size, {"verify": True} if verify else {}), MostDoubtful()
+    job, worst = (
+        CheckJob(model, loading, batch_size, {"verify": True} if verify else {}, mend or in_place),
+        MostDoubtful(),
+    )
     sets, target = _find_photos(source, images, summary), _open_target(path, format, ray, source)
-    watch = worst.add if report else None
-    sets = run_job(job, sets, target, summary, overwrite=overwrite, ray=ray, workers=workers, watch=watch)
+
+    def watch(rows: list[Row]) -> None:
+        if report:
+            worst.add(rows)
+        if sidecars:
+            sidecars.add(rows)
+
+    sets = run_job(
+        job,
+        sets,
+        target,
+        summary,
+        overwrite=overwrite,
+        ray=ray,
+        workers=workers,
+        watch=watch if report or sidecars else None,
+    )
+    if sidecars:
+        summary.mended = sidecars.rewrite()
     summary.warn("checked")
     if report and worst.count:
         write_check_report(Path(report), worst, _readable(sets))

@@ -13,15 +13,19 @@ from nes_hf.data.digests import content_digest
 from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row
 from nes_hf.hub.loading import as_checker, identity_of, model_digest
+from nes_hf.modeling.claims import Check
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.writer import Options
+from nes_hf.parsing.claims import read_for
+from nes_hf.parsing.mending import mend
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.kinds import load_captioner
 from nes_hf.writers.nes import NesCaptioner
 
 DETAILS = ("entity_scores", "retrieved_captions", "noun_confidence", "taught_names")
+LONGEST_CHECKED = 20_000  # characters, or over 3,000 words
 
 
 @dataclass
@@ -109,6 +113,8 @@ class CaptionJob(Job):
 class CheckJob(Job):
     """Checking. A photo's row holds the `rows` of its captions."""
 
+    mends: bool = False
+
     @cached_property
     def checker(self) -> NesModel:
         """What judges the captions."""
@@ -119,7 +125,11 @@ class CheckJob(Job):
     @property
     def choices(self) -> list[object]:
         """The options that decide the rows."""
-        return ["check", self.options, self.loading.get("settings")]
+        return ["check", self.options, self.loading.get("settings"), *["mend"] * self.mends]
+
+    def _row(self, file_name: str, check: Check) -> Row:
+        mended = {"mended": mend(check.caption, (claim[:2] for claim in check.doubted))} if self.mends else {}
+        return {"file_name": file_name} | check.row() | mended
 
     def batches(self, photos: Iterable[Input], fail: Fail, batch_size: int) -> Iterator[list[Row]]:
         """Yield the checks of each photo's captions."""
@@ -127,20 +137,19 @@ class CheckJob(Job):
 
         def captioned() -> Iterator[Input]:
             for photo in photos:
-                if photo.captions:
-                    yield photo
-                else:
+                if not photo.captions:
                     fail(photo.file_name, "It has no caption.")
+                elif (length := max(map(len, photo.captions))) > LONGEST_CHECKED:
+                    fail(photo.file_name, f"A caption has {length:,} characters, and the limit is {LONGEST_CHECKED:,}.")
+                else:
+                    yield photo
 
         for batch in prepared_batches(self.captioner, captioned(), batch_size, fail, verify):
             samples, prepared = zip(*batch, strict=True)
             recalled, images = self.captioner.encode_prepared(prepared), [photo for photo, _ in prepared]
             drafts = checker.start_drafts(recalled, Options(verify=verify), images)
-            checks = checker.judge.check(drafts, [sample.captions for sample in samples])
+            checks = checker.judge.check(drafts, read_for(checker.memory, [sample.captions for sample in samples]))
             yield [
-                {
-                    "file_name": sample.file_name,
-                    "rows": [{"file_name": sample.file_name} | check.row() for check in own],
-                }
+                {"file_name": sample.file_name, "rows": [self._row(sample.file_name, check) for check in own]}
                 for sample, own in zip(samples, checks, strict=True)
             ]

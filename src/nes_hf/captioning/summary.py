@@ -24,6 +24,7 @@ class Summary:
     doubtful: int = 0
     doubtful_list: Path | None = None  # where those are listed
     doubtful_captions: int = 0  # in checking: captions with a doubtful word
+    mended: int = 0  # and sidecars that were rewritten without such words
     truncated: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)  # since their rows were written, and so done again
     outdated: list[str] = field(default_factory=list)  # changed, but their rows are the user's

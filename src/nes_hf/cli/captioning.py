@@ -64,6 +64,8 @@ def add_check_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--output", help="a .jsonl, .csv or .parquet, or a folder for parts; a rerun continues it")
     parser.add_argument("--format", help="jsonl, csv or parquet")
     parser.add_argument("--report", help="an .html file with the most doubtful captions first")
+    parser.add_argument("--mend", action="store_true", help="add `mended`: the caption without what is doubted")
+    parser.add_argument("--in-place", action="store_true", help="write that into the sidecars, and keep the old text")
     shared.add_model(parser)
     shared.add_reading(parser)
     shared.add_settings(parser)
@@ -79,6 +81,8 @@ def check_command(**flags: Any) -> int:
     summary = check_captions(shared.take_source(flags), **flags)
     counts = f"{summary.captioned} photos checked, {summary.earlier}, {len(summary.failed)} skipped."
     print(counts, f"{summary.doubtful_captions} of the new rows have a doubtful word.", file=sys.stderr)
+    if flags.get("in_place"):
+        print(f"{summary.mended} sidecars mended.", file=sys.stderr)
     return 1 if summary.failed else 0
 
 

@@ -18,6 +18,7 @@ article { display: flex; flex-wrap: wrap; gap: 1.2em; padding: 1em 0; border-top
 figure { margin: 0; width: 280px; max-width: 100%; overflow-wrap: anywhere } img { max-width: 100% }
 article div { flex: 1 1 260px; min-width: 0; overflow-wrap: anywhere } .wide { overflow-x: auto }
 mark { background: #ffd2cc; color: #8a1100; font-weight: 600 } small, details { color: #666 } p { margin: 0 0 .6em }
+.text { white-space: pre-line } del { color: #8a1100 } ins { color: #0b6124 }
 </style><h1>TITLE</h1>"""
 
 

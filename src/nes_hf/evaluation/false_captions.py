@@ -1,14 +1,17 @@
 """Captions that are known to be false: read from a file, or made by changing a word of a true one."""
 
 import random
+import re
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NamedTuple
 
 from nes_hf.data.captions import Source, read_records
 from nes_hf.evaluation.benchmark import Item
+from nes_hf.modeling.claims import THINGS, Claim, Span
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.language import ENGLISH, Claim
+from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.objects import object_of
 from nes_hf.modeling.terms import words_of
@@ -33,10 +36,21 @@ def read_contrasts(path: str | Path) -> list[Contrast]:
     return contrasts
 
 
-def new_claims(claims: Sequence[Claim], true_claims: Sequence[Claim], true_caption: str) -> list[Claim]:
-    """Return the claims of a false caption that its true twin does not make."""
-    made = {claim.term for claim in true_claims} | set(words_of(true_caption))
-    return [claim for claim in claims if claim.term not in made]
+def read_paragraphs(path: str | Path) -> list[Contrast]:
+    """Return a contrast for each error of rows with `file_name`, `caption` and `errors`: [start, end, words, kind]."""
+    return [
+        Contrast(row["file_name"], row["caption"], row["caption"][:start] + words + row["caption"][end:], kind)
+        for _, row in read_records(Source(str(path)), "all")
+        for start, end, words, kind in row["errors"]
+    ]
+
+
+def false_span(true: str, false: str) -> Span:
+    """Return the characters of a false caption from its first to its last word that its true twin lacks there."""
+    theirs, own = words_of(true), list(re.finditer(r"[^\W_]+", false))
+    changes = SequenceMatcher(None, theirs, [word[0].lower() for word in own], autojunk=False).get_opcodes()
+    new = [word for kind, _, _, start, end in changes if kind != "equal" for word in own[start:end]]
+    return (new[0].start(), new[-1].end()) if new else (0, 0)
 
 
 def falsify(
@@ -53,7 +67,8 @@ def falsify(
     """
     said = {word for text in item.references for word in words_of(text)}
     likely = sorted({noun for entry in recollection.retrieved for noun in entry.entities if object_of(noun)})
-    for claim in draw.sample(list(claims), min(2, len(claims))):
+    claims = [claim for claim in claims if claim.kind in (*THINGS, "attribute")]
+    for claim in draw.sample(claims, min(2, len(claims))):
         is_colour = claim.term in ENGLISH.colours
         pool = [
             other.term for other in others if other.kind == claim.kind and (other.term in ENGLISH.colours) == is_colour

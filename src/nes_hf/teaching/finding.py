@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from nes_hf.modeling.language import ENGLISH
-from nes_hf.modeling.objects import kind_of
 from nes_hf.modeling.terms import TermList
+from nes_hf.parsing.subjects import subjects_of
 
-RARE = 0.1  # times as often as the usual subject, below which a subject is taken for a slip of the rules
+RARE = 0.1  # times as often as the usual subject, below which a subject is taken for a slip of the parser
 THEME = 0.3  # the share of sentences about one everyday noun, above which they describe it and name no kinds of it
 
 Phrase = tuple[str, ...]
@@ -32,9 +32,9 @@ def _trimmer(subjects: Collection[Phrase]) -> Mapping[Phrase, slice]:
     return parts
 
 
-def find_names(sentences: Mapping[str, int], nouns: TermList, common: Collection[str]) -> list[str]:
+def find_names(sentences: Mapping[str, int], nouns: TermList) -> list[str]:
     """Return the things that sentences, given with their counts, are about, the commonest first."""
-    subjects = ENGLISH.subjects(sentences, nouns, common, kind_of)
+    subjects = subjects_of(sentences)
     parts = _trimmer(set(map(_lower, subjects.values())))
     spellings: dict[str, Counter[str]] = {}
     for text, subject in subjects.items():

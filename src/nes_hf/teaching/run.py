@@ -61,7 +61,7 @@ def tally_sentences(texts: Iterable[str], source: str) -> dict[str, int]:
 
 def names_in(model: NesModel, counts: dict[str, int]) -> list[Name]:
     """Return the names that are found in sentences."""
-    found = find_names(counts, model.memory.nouns, model.memory.common_words)
+    found = find_names(counts, model.memory.nouns)
     logger.info("Found %d names in the sentences%s", len(found), f": {some(found)}" if found else ".")
     return list(map(Name, found))
 

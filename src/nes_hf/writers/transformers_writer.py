@@ -13,18 +13,20 @@ import torch
 from transformers import LogitsProcessor, LogitsProcessorList
 
 from nes_hf.hub.loading import STARTER, as_checker, load_model, locate
+from nes_hf.modeling.claims import Check
 from nes_hf.modeling.configuration_nes import VerifyingSettings, WritingSettings
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import PhotoFeatures
 from nes_hf.modeling.hub import split_revision
-from nes_hf.modeling.judge import Check, Description, Judge
+from nes_hf.modeling.judge import Description, Judge
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import HUB_OPTIONS
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.writer import NO_CANDIDATE, Draft, Options, Writer
+from nes_hf.parsing.claims import read_for
 from nes_hf.writers.base import Captioner, Encoding
 
 logger = logging.getLogger(__name__)
@@ -183,7 +185,8 @@ class TransformersWriter(Captioner[Encoding], Writer):
         rejected: list[list[str]] = [[] for _ in drafts]
         rows, generation = list(range(len(drafts))), {"no_repeat_ngram_size": judge.settings.repeated_tokens}
         for _ in range(judge.settings.verify_retries):
-            checks = judge.check([drafts[row] for row in rows], [drafts[row].candidates[:1] for row in rows])
+            readings = read_for(judge.memory, [drafts[row].candidates[:1] for row in rows])
+            checks = judge.check([drafts[row] for row in rows], readings)
             again = []
             for row, (check,) in zip(rows, checks, strict=True):
                 nouns = judge.rejected_forms(check, drafts[row].constraints.forbidden)
@@ -238,5 +241,5 @@ class TransformersWriter(Captioner[Encoding], Writer):
             if not all(draft.candidates for draft in drafts):
                 raise NesError(NO_CANDIDATE)
             rejected = self._verify(judge, drafts, asked) if judge and asked.verify else none
-        checks = judge.check(drafts, [draft.candidates for draft in drafts]) if judge else none
+        checks = judge.check(drafts, read_for(judge.memory, [one.candidates for one in drafts])) if judge else none
         return [self._judged(*photo, asked.tags) for photo in zip(drafts, checks, rejected, strict=True)]

@@ -19,23 +19,31 @@ from nes_hf.data.text_files import read_lines
 from nes_hf.data.xmp.sidecar import read_caption, sidecar_path
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.terms import check_length
+from nes_hf.parsing.layout import is_document
 
 logger = logging.getLogger(__name__)
 
 SIDECAR_ENDINGS = (".txt", ".caption")
+METADATA_FILES = ("metadata.jsonl", "metadata.csv")
 DATA_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow", ".gz", ".zip")
 _OTHER_COLUMNS = (*ID_COLUMNS, *FILE_COLUMNS, *map(column_key, REJECTION_COLUMNS), "domain", *SPLIT_COLUMNS)
 
 
-def _sidecar_of(photo: Path) -> Path | None:
-    """The text file beside a photo, or else its XMP sidecar."""
+def sidecar_of(photo: Path) -> Path | None:
+    """Return the text file beside a photo, or else its XMP sidecar."""
     endings = (*SIDECAR_ENDINGS, *map(str.upper, SIDECAR_ENDINGS))
     texts = [photo.with_name(stem + ending) for stem in spellings(photo.stem) for ending in endings]
     return next(filter(os.path.isfile, (*texts, sidecar_path(photo), *map(photo.with_suffix, (".xmp", ".XMP")))), None)
 
 
+def sidecar_texts(sidecar: Path, source: Source, photo: Path = Path()) -> list[str]:
+    """Return a caption a line of a text file, or its whole Markdown or JSON, or the description in a photo's XMP."""
+    lines = [read_caption(photo)] if sidecar.suffix.lower() == ".xmp" else list(read_lines(sidecar, source.encoding))
+    texts = ["".join(lines)] if source.keeps_layout and is_document("".join(lines)) else lines
+    return [check_length(text, str(sidecar)) for text in texts if text.strip()]
+
+
 def _sidecar_records(sidecars: dict[Path, Path | None], source: Source, fail: Fail) -> Iterator[Record]:
-    """A caption a line from a text file, or the one description of an XMP sidecar."""
     bare = []
     for photo, sidecar in sidecars.items():
         name = photo.relative_to(source.name).as_posix()
@@ -43,8 +51,7 @@ def _sidecar_records(sidecars: dict[Path, Path | None], source: Source, fail: Fa
             bare.append(name)
             continue
         try:
-            texts = [read_caption(photo)] if sidecar.suffix.lower() == ".xmp" else read_lines(sidecar, source.encoding)
-            captions = [check_length(text, str(sidecar)) for text in texts if text.strip()]
+            captions = sidecar_texts(sidecar, source, photo)
         except NesError as error:
             fail(name, str(error))
         else:
@@ -101,9 +108,9 @@ def folder_records(source: Source, usual: str, fail: Fail) -> Iterator[Record]:
     """Yield the records of a folder, a Parquet file or a Hub dataset: those of its named or else the usual split."""
     if (folder := source.path).is_dir() and not parquet_files(folder):
         # `datasets` would take a photo named steam_train_1.png for a split of its own.
-        if table := next(filter(Path.is_file, (folder / "metadata.jsonl", folder / "metadata.csv")), None):
+        if table := next(filter(Path.is_file, (folder / name for name in METADATA_FILES)), None):
             return file_records(replace(source, name=str(table)), usual)
-        sidecars = {photo: _sidecar_of(photo) for photo in photos_under(folder)}
+        sidecars = {photo: sidecar_of(photo) for photo in photos_under(folder)}
         if any(sidecars.values()):
             return _sidecar_records(_photos_in_split(sidecars, source, usual), source, fail)
         _refuse_bare_photos(folder, len(sidecars))

@@ -49,6 +49,7 @@ class Source:
     column: str | None = None
     encoding: str = "utf-8"
     split: str | None = None
+    keeps_layout: bool = False  # whether a caption keeps its lines and spaces, as Markdown needs
 
     def __repr__(self) -> str:
         return f"Source({self.label!r}, column={self.column!r}, encoding={self.encoding!r}, split={self.split!r})"
@@ -121,6 +122,11 @@ def has_captions(record: dict[str, Any], source: Source) -> bool:
     return bool(_find_columns(tuple(record), source.columns)[0])
 
 
+def as_read(text: str, source: Source) -> str:
+    """Return a caption as it is read from a source: with composed accents, and as a rule on one line."""
+    return composed(text.strip() if source.keeps_layout else " ".join(text.split()))
+
+
 def captions_of(
     record: dict[str, Any], source: Source, where: str, names: DistinctNames | None = None
 ) -> Iterator[Caption]:
@@ -141,4 +147,4 @@ def captions_of(
         if not isinstance(text, str | None):
             raise NesError(f"{source.label}, {where}: the caption is not text: {str(text)[:40]}.")
         text = check_length(text or "", f"{source.label}, {where},").encode(errors="replace").decode()
-        yield Caption(composed(" ".join(text.split())), image_id, file_name, record.get("domain"))
+        yield Caption(as_read(text, source), image_id, file_name, record.get("domain"))

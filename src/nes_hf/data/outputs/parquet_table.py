@@ -14,11 +14,12 @@ def column_types() -> dict[str, Any]:
     import pyarrow as pa
 
     text, number = pa.string(), pa.float64()
-    types = dict.fromkeys(("file_name", "caption"), text) | {"confidence": number}
+    types = dict.fromkeys(("file_name", "caption", "mended"), text) | {"confidence": number}
     types |= dict.fromkeys(("entities", "rejected_entities", "retrieved_captions", "tags", "doubtful"), pa.list_(text))
     types |= dict.fromkeys(("entity_scores", "noun_confidence", "attribute_confidence"), pa.map_(text, number))
     types["verified"] = pa.list_(pa.struct({"noun": text, "score": number, "boxes": pa.list_(pa.list_(number))}))
     types["taught_names"] = pa.list_(pa.struct({"name": text, "parent": text, "confidence": number}))
+    types["sentences"] = pa.list_(pa.struct({"text": text, "confidence": number, "doubtful": pa.list_(text)}))
     return types | dict.fromkeys(("truncated", "review"), pa.bool_())
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -13,9 +14,8 @@ import torch
 from nes_hf.data.captions import Caption, read_captions
 from nes_hf.data.folders import photos_under
 from nes_hf.data.recipes import read_recipe
-from nes_hf.evaluation.benchmark import Benchmark
-from nes_hf.evaluation.calibration import calibrate
-from nes_hf.evaluation.false_captions import read_contrasts
+from nes_hf.evaluation.claim_calibration import Example, examples_of, fit_claims
+from nes_hf.evaluation.false_captions import read_contrasts, read_paragraphs
 from nes_hf.evaluation.labelled import calibrate_on_labels, read_labels
 from nes_hf.features.embedding import encode_photo_files
 from nes_hf.hub.loading import load_model, open_encoders
@@ -29,6 +29,7 @@ from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.storage import MANIFEST, files_under, read_json, replacing, write_json
 from nes_hf.modeling.terms import TermList
+from nes_hf.modeling.writer import Draft
 from nes_hf.preparation.fitting import fit_encoder
 from nes_hf.preparation.hubness import hubness
 from nes_hf.preparation.indexing import build_datastore
@@ -38,6 +39,7 @@ from nes_hf.research.starter.paraphrasing import paraphrase, sound_captions
 from nes_hf.research.starter.writer_text import Line, LineMaker, make_lines, model_written, usable_captions
 from nes_hf.research.starter.writer_training import train_writer
 from nes_hf.training.run import train
+from nes_hf.writers.nes import NesCaptioner
 
 ENCODER = "google/siglip2-base-patch16-224"
 COCO, NOCAPS = "coco/train_captions.jsonl.gz", "open_text/nocaps_val.jsonl.gz"
@@ -146,15 +148,33 @@ class Build:
         model.generation_config.num_beams = BEAMS
         return model
 
+    def _claim_examples(self) -> dict[str, list[Example]]:
+        """Each tuning photo's paragraph with its planted errors, its SugarCrepe pairs, and SmolVLM's sentences."""
+        crepe = read_contrasts(self.data / "sugarcrepe" / "tune.jsonl")
+        contrasts = [one._replace(file_name=f"coco/tune/images/{one.file_name}") for one in crepe]
+        examples: dict[str, list[Example]] = defaultdict(list)
+        for contrast in (*read_paragraphs(self.text.parent / "checking" / "paragraphs_tune.jsonl"), *contrasts):
+            examples[contrast.file_name] += examples_of([contrast])
+        for row in read_labels(self.text.parent / "checking" / "smolvlm_tune.jsonl"):
+            examples[row.file_name].append(
+                Example(row.caption, (0, len(row.caption)) if row.label == "false" else None)
+            )
+        return {name: list(dict.fromkeys(own)) for name, own in examples.items()}
+
+    def fit_checking(self, model: NesModel) -> None:
+        """Fit the weights by which the model checks other people's captions."""
+        examples = self._claim_examples()
+        recalled = NesCaptioner(model).encode_photos([self.data / name for name in examples], [])
+        fit_claims(model.judge, list(map(Draft, recalled)), list(examples.values()))
+
     def package(self, output: Path, card: Path) -> None:
         """Calibrate the assembled model, and save it."""
-        model, tune = self.assembled(), self.data / "coco" / "tune"
+        model = self.assembled()
         labels = [
             row._replace(file_name=str(self.data / row.file_name)) for row in read_labels(self.text / "labels.jsonl")
         ]
         calibrate_on_labels(model, labels)
-        benchmark = Benchmark.load(tune / "captions.json", tune / "instances.json")
-        calibrate(model, benchmark, tune / "images", contrasts=read_contrasts(self.data / "sugarcrepe" / "tune.jsonl"))
+        self.fit_checking(model)
         save_packaged(model, output, card)
 
 

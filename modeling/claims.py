@@ -1,0 +1,82 @@
+"""What a caption claims, and the verdict on it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+Span = tuple[int, int]
+
+THINGS = ("person", "object", "noun", "rare_noun", "name")  # an object is one of COCO's, and a name was taught
+_GLUED = re.compile(r"[^\W_]*$")
+
+
+class Claim(NamedTuple):
+    """Words of a caption, by their characters and their sentence's. `term` is their usual form, `noun` their thing."""
+
+    start: int
+    end: int
+    sentence: Span
+    kind: str  # one of THINGS, or attribute, action, count or relation
+    term: str
+    noun: str
+    frame: str = "{}"  # the shortest phrase that makes the claim, with "{}" for its words
+    rivals: Sequence[str] = ()  # words that would say otherwise in their place
+
+
+class Reading(NamedTuple):
+    """A caption, the same with spaces for its markup, and its sentences and claims."""
+
+    caption: str
+    plain: str
+    sentences: list[Span]
+    claims: list[Claim]
+
+
+@dataclass
+class Check:
+    """A caption with the chance of each claim, the doubtful ones, and the chance of each sentence that has any."""
+
+    reading: Reading
+    chances: dict[Claim, float]
+    doubted: list[Claim]
+    sentence_chances: dict[Span, float]
+
+    @property
+    def caption(self) -> str:
+        """The text that was checked."""
+        return self.reading.caption
+
+    def word(self, claim: Claim) -> str:
+        """Return a claim's words as the caption has them, with the number of a tag such as "1girl"."""
+        glued = _GLUED.search(self.caption, max(0, claim.start - 3), claim.start)
+        return self.caption[glued.start() if glued else claim.start : claim.end]
+
+    @property
+    def confidence(self) -> float:
+        """The chance of its least likely sentence, which no true sentence lowers; 0 if there is nothing to check."""
+        return round(min(self.sentence_chances.values(), default=0.0), 4)
+
+    def _doubtful(self, span: Span) -> list[str]:
+        return list(dict.fromkeys(self.word(claim) for claim in self.doubted if span[0] <= claim.start < span[1]))
+
+    def _sentence(self, span: Span) -> dict[str, Any]:
+        chance = round(self.sentence_chances[span], 4) if span in self.sentence_chances else None
+        return {"text": self.caption[slice(*span)], "confidence": chance, "doubtful": self._doubtful(span)}
+
+    def row(self) -> dict[str, Any]:
+        """Return what `nes-hf check` writes of it."""
+        nouns: dict[str, float] = {}
+        attributes: dict[str, float] = {}
+        for claim, chance in self.chances.items():
+            scores, name = (nouns, claim.term) if claim.kind in THINGS else (attributes, f"{claim.term} {claim.noun}")
+            if claim.kind in (*THINGS, "attribute"):
+                scores[name] = min(scores.get(name, 1.0), round(chance, 3))
+        return {
+            "caption": self.caption,
+            "confidence": self.confidence,
+            "noun_confidence": nouns,
+            "attribute_confidence": attributes,
+            "doubtful": self._doubtful((0, len(self.caption))),
+            "sentences": list(map(self._sentence, self.reading.sentences)),
+        }

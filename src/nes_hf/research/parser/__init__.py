@@ -1,0 +1,1 @@
+"""Training the English parser and its plurals from a spaCy pipeline."""
