@@ -245,7 +245,9 @@ class Judge:
             return chance_of(lead), {}
         if TRUE in weights:
             true = calibrated(weights, TRUE, *self.caption_signals(draft, [text]))
-            return min([true, *nouns.values()]) * chance_of(-lead), nouns
+            names, taught_name = self.name_evidence(draft), taught and taught.name
+            fitted = (name for name in nouns if name == taught_name or (names and names.model_of(name) in weights))
+            return min([true, *map(nouns.__getitem__, fitted)]) * chance_of(-lead), nouns
         if taught and taught.name in nouns:
             others = {noun: chance for noun, chance in nouns.items() if noun != taught.name}
             return min(nouns[taught.name], math.prod(object_chances(others))), nouns

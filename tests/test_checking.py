@@ -13,12 +13,6 @@ from nes_hf.data.xmp.sidecar import Sidecar, read_caption
 from nes_hf.modeling.writer import Draft
 from nes_hf.parsing.claims import read_for
 
-BUS_PASSES = pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="The toy encoder scores the cat's photo 0.53 for bus and 0.54 for cat, so the absent bus gets 0.96",
-)
-
 
 @pytest.fixture
 def folder(tmp_path, photos):
@@ -54,8 +48,8 @@ def test_false_words_are_doubted_and_shown(cli, calibrated, folder):
 @pytest.mark.parametrize(
     ("caption", "word"),
     [
-        pytest.param("A cat on the grass. A <b>bus</b> is near.", "bus", marks=BUS_PASSES),
-        pytest.param("A cat on the grass. A bus on the grass. <b>", "bus", marks=BUS_PASSES),
+        ("A cat on the grass. A <b>bus</b> is near.", "bus"),
+        ("A cat on the grass. A bus on the grass. <b>", "bus"),
         ("A cat on the grass. A dog on the grass. <b>", "dog"),
     ],
 )
@@ -116,8 +110,11 @@ def test_mending_changes_no_file_unless_asked_and_then_keeps_the_old_text(cli, c
     assert read_caption(folder / "4.png") == "A cat on the grass." and Sidecar.open(folder / "4.png").tags == [
         "holiday"
     ]
-    assert [row["caption"][-19:-14] for row in rows_in(folder / "sidecars.jsonl.bak")] == ["horse", "horse", "A dog"]
+    kept = [*written.decode("utf-8-sig").splitlines(), "A cat on the grass. A dog on the grass."]
+    assert [row["caption"] for row in rows_in(folder / "sidecars.jsonl.bak")] == kept
     assert "0 sidecars mended" in cli(*command, "--in-place")[2]
+    (folder / "1.txt").write_text("A horse on the grass.")
+    assert "Nothing would be left" in cli(*command, "--in-place")[2] and "horse" in (folder / "1.txt").read_text()
     assert "take the column" in cli("check", "--captions", folder / "in.csv", "--model", calibrated, "--in-place")[2]
 
 
@@ -126,7 +123,7 @@ def test_the_report_shows_in_a_browser_what_was_taken_out(calibrated, folder, br
     nes_hf.check_captions(folder, output=folder / "out.csv", model=calibrated, mend=True, report=folder / "page.html")
     page = browser.new_page(viewport={"width": 390, "height": 700})
     page.goto((folder / "page.html").as_uri())
-    assert page.locator("mark").first.inner_text() == "dog" and "dog" in page.locator("del").first.inner_text()
+    assert page.locator("article mark").first.inner_text() == "dog" and "dog" in page.locator("del").first.inner_text()
     assert page.locator("del").first.evaluate("one => getComputedStyle(one).textDecorationLine") == "line-through"
     assert page.title() == "The most doubtful captions" and page.evaluate("document.body.scrollWidth") <= 390
     page.close()
@@ -162,9 +159,12 @@ def test_only_unsure_claims_have_their_sentences_read(starter, example, monkeypa
     monkeypatch.setattr(
         starter.encoder, "embed_texts", lambda texts, rough=False: read.extend(texts * rough) or embed(texts, rough)
     )
-    sure, unsure = checked(starter, example, "The cat.", "A cat. It is a cat with a scarf.")
-    assert sure.row()["noun_confidence"]["cat"] > 0.9 and unsure.row()["doubtful"] == ["scarf"]
-    assert read == ["The cat.", "A cat.", "It is a cat with a scarf.", "It is a cat with a ."]
+    (check,) = checked(starter, example, "A cat. It is a cat with a scarf.")
+    assert check.row()["doubtful"] == ["scarf"] and read.count("It is a cat with a .") == 1
+    read.clear()
+    monkeypatch.setitem(starter.judge.claims.weights, "unsure_below", 0)
+    checked(starter, example, check.caption)
+    assert read == ["A cat.", "It is a cat with a scarf."]
 
 
 def test_a_long_true_caption_is_surer_than_a_short_false_one(starter, example):

@@ -9,7 +9,7 @@ import pytest
 
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.objects import OBJECT_NAMES
-from nes_hf.modeling.terms import TermList, words_of
+from nes_hf.modeling.terms import TermList
 from nes_hf.parsing.claims import read_claims
 from nes_hf.parsing.mending import mend
 from nes_hf.parsing.parser import tokenize
@@ -64,6 +64,7 @@ def test_counts_actions_and_relations_are_claims_with_their_own_phrases():
         "There aren't any people or dogs.",
         "There are no people or dogs in the image.",
         "The image does not contain any text, people, or watermarks.",
+        'It says "Fresh fish and apples".',
         "People are not visible.",
         "It is possibly near a bench.",
         "It seems to be watching a bird.",
@@ -82,6 +83,13 @@ def test_a_denial_ends_with_its_clause():
     ("text", "sentences"),
     [
         ("cat, 1girl, blue_sky", ["cat", "1girl", "blue_sky"]),
+        ("no humans, a cat sitting on a sofa", ["no humans", "a cat sitting on a sofa"]),
+        ("Two dogs: one black.", ["Two dogs: one black."]),
+        ("**A dog on a beach**", ["A dog on a beach"]),
+        ("a dog on a beach\na cat", ["a dog on a beach", "a cat"]),
+        ("(cat:1.2), <lora:foo:0.8>", ["(cat:1.2)"]),
+        ('Here it is:\n```json\n{"file": "img_01.jpg", "caption": "A cat."}\n```', ["A cat."]),
+        ("_" * 20_000, []),
         ("A cat, a dog, and a bus.", ["A cat, a dog, and a bus."]),
         (
             "# Title\n**Subject:**\n- **Fur:** brown\n---\n1. A *cat* on\nthe grass.",
@@ -89,6 +97,7 @@ def test_a_denial_ends_with_its_clause():
         ),
         ('```json\n{"dog": ["A cat. A bus."], "size": 2}\n```', ["A cat.", "A bus."]),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_sentences_are_found_in_tags_markdown_and_json(text, sentences):
     assert [text[start:end] for start, end in reading(text).sentences] == sentences
@@ -104,6 +113,10 @@ def test_sentences_are_found_in_tags_markdown_and_json(text, sentences):
         (CHILDREN, ["Two", "kite"], "Children are sitting on a wooden bench in front of a house."),
         (CHILDREN, ["sitting", "house"], "Two children are on a wooden bench, holding an orange kite."),
         (f"A dog barks. {MAN} It is sunny.", ["man", "red"], "A dog barks. It is sunny."),
+        ("A red car and a *blue* bus.", ["blue"], "A red car and a bus."),
+        ("A dog (a brown terrier) sits on a sofa.", ["terrier"], "A dog sits on a sofa."),
+        ('{"tags": ["dog", "cat", "bus"]}', ["dog", "bus"], '{"tags": ["cat"]}'),
+        ("| dog | brown |", ["dog"], "|  | brown |"),
         ("A black and white cat.", ["black"], "A white cat."),
         ("cat, 1girl, whiskers", ["girl"], "cat, whiskers"),
         ("- A cat.\n- **Pet:** a dog\n- A bus.", ["dog"], "- A cat.\n- A bus."),
@@ -131,8 +144,9 @@ def test_mending_adds_no_word_and_keeps_json_whole(seed):
     text = json.dumps({"caption": text}) if seed % 2 else text
     doubted = draw.sample(reading(text).claims, 3)
     mended = mend(text, [claim[:2] for claim in doubted])
-    assert len(mended) < len(text) and set(Counter(words_of(mended)) - Counter(words_of(text))) <= {"a", "an"}
-    assert mend(text, []) == text and (not seed % 2 or json.loads(mended).keys() == {"caption"})
+    old, new = (json.loads(own)["caption"] if seed % 2 else own for own in (text, mended))
+    added = Counter(token.word for token in tokenize(new)) - Counter(token.word for token in tokenize(old))
+    assert len(new) < len(old) and set(added) <= {"a", "an"} and not new.count("**") % 2 and mend(text, []) == text
 
 
 def test_plurals_follow_their_endings():

@@ -12,7 +12,8 @@ from documented import shown_in, user_pages
 import nes_hf
 from nes_hf import cli
 from nes_hf.cli.training import _train_parser
-from nes_hf.modeling.judge import Check, Description
+from nes_hf.modeling.claims import Check, Reading
+from nes_hf.modeling.judge import Description
 from nes_hf.training.arguments import NesArguments
 
 ROOT = Path(__file__).parent.parent
@@ -21,7 +22,11 @@ RELEASES = {path.parent.name: json.loads(path.read_text()) for path in STORED.gl
 MANUALS = RELEASES | {"today": shown_in(user_pages(ROOT))}
 SETTINGS = {*nes_hf.NesConfig.setting_names(), *(field.name for field in dataclasses.fields(NesArguments))}
 LIBRARIES_KEYS = {"data_dir", "weights_only"}  # of datasets and of torch
-ROW_KEYS = {*(field.name for field in dataclasses.fields(Description)), *Check("", {}, []).row()}
+ROW_KEYS = {
+    *(field.name for field in dataclasses.fields(Description)),
+    *Check(Reading("", "", [], []), {}, [], {}).row(),
+    "mended",
+}
 
 
 def flags_of(parser):

@@ -10,8 +10,7 @@ import transformers
 
 import nes_hf
 from nes_hf.demo.page import EXAMPLE
-from nes_hf.modeling.judge import Check
-from nes_hf.modeling.language import Claim
+from nes_hf.modeling.claims import Check, Claim, Reading
 from nes_hf.modeling.terms import words_of
 
 WRITERS = {
@@ -153,7 +152,7 @@ def test_verifying_spares_other_nouns_in_mild_doubt_and_sees_through_a_misspelli
         Claim(text.index(word), text.index(word) + len(word), (0, len(text)), kind, word, word): chance
         for word, kind, chance in words
     }
-    check = Check(text, chances, [claim for claim in chances if chances[claim] < 0.6])
+    check = Check(Reading(text, text, [], []), chances, [claim for claim in chances if chances[claim] < 0.6], {})
     rejected = model.judge.rejected_forms(check, frozenset({"sofa"}))
     assert (
         list(rejected) == ["bench", "lemur", "sofap"] and "sof" in rejected["sofap"] and "lem" not in rejected["lemur"]

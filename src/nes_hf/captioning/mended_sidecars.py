@@ -2,6 +2,7 @@
 
 import io
 import json
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from nes_hf.data.destinations import check_writable, set_aside
 from nes_hf.data.outputs import Row
 from nes_hf.data.outputs.base import append_bytes
 from nes_hf.data.photo_shards import is_sharded
-from nes_hf.data.xmp.sidecar import Sidecar, sidecar_path
+from nes_hf.data.xmp.packet import Packet
+from nes_hf.data.xmp.sidecar import Sidecar
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import replacing
 
@@ -20,7 +22,7 @@ BACKUP = "sidecars.jsonl"
 
 
 class MendedSidecars:
-    """Rewrites each sidecar whose captions a row mends, after adding those captions to the run's one backup."""
+    """Rewrites each sidecar whose captions a row mends, after adding all its captions to the run's one backup."""
 
     def __init__(self, source: Source, images: str | Path | None, fail: Fail) -> None:
         has_table = any((source.path / name).is_file() for name in METADATA_FILES)
@@ -58,15 +60,21 @@ class MendedSidecars:
         photo = self.source.path / file_name
         if not (path := sidecar_of(photo)):
             return False
-        texts = (text.strip() for text in sidecar_texts(path, self.source, photo))
+        texts = [text.strip() for text in sidecar_texts(path, self.source, photo)]
         if not (new := {text: mended[read] for text in texts if (read := as_read(text, self.source)) in mended}):
             return False
+        if not any(new.get(text, text) for text in texts):
+            raise NesError("Nothing would be left of its caption.")
+        if path.is_symlink() or not path.stat().st_mode & stat.S_IWUSR:
+            raise NesError(f"{path.name} is {'a link' if path.is_symlink() else 'read-only'}.")
         if path.suffix.lower() == ".xmp":
-            (sidecar := Sidecar.open(photo)).set_caption(*new.values())
-            path, content = sidecar_path(photo), sidecar.to_bytes()
+            if not (sidecar := Sidecar(photo, Packet(path))).caption:
+                raise NesError("The caption stands in the photo itself.")
+            sidecar.set_caption(*new.values())
+            content = sidecar.to_bytes()
         else:
             content = self._text_file(path, new)
-        self._keep(file_name, list(new))
+        self._keep(file_name, texts)
         with replacing(path) as draft:
             draft.write_bytes(content)
         return True

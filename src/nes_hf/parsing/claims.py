@@ -32,8 +32,10 @@ def _scope(cue: Token) -> list[Token]:
 
 
 def _unclaimed(tokens: Sequence[Token]) -> set[Token]:
-    """The tokens that are denied or hedged, or are one of several possibilities."""
-    found = set()
+    """The tokens that are denied, hedged or quoted, or are one of several possibilities."""
+    marks = [place for place, token in enumerate(tokens) if token.word in english.QUOTES]
+    quoted = (tokens[start:end] for start, end in zip(marks[::2], marks[1::2], strict=False) if start)
+    found = {token for words in quoted for token in words}
     for token in tokens:
         if token.word in english.DENIALS or token.word in english.HEDGES:
             found.update(_scope(token))

@@ -15,6 +15,7 @@ DENIALS = _set("no not n't never without nor neither none lack lacks lacking dev
 HEDGES = _set("possibly probably perhaps likely maybe presumably apparently seemingly might may could would if whether")
 HEDGES |= _set("like unclear similar typical reminiscent typically often commonly usually")
 HEDGES |= _verbs("appear seem suggest indicate resemble imply evoke hint")
+QUOTES = _set('" \u201c \u201d')
 SEEN = _set("visible present seen shown depicted pictured sight view absent")  # "people are not visible" denies people
 
 PICTURE_NOUNS = ENGLISH.term_list(

@@ -9,11 +9,14 @@ from nes_hf.modeling.claims import Span
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.parsing import english
 from nes_hf.parsing.claims import MODIFIERS, SUBJECTS
-from nes_hf.parsing.layout import is_json, layout_of
+from nes_hf.parsing.layout import json_span, layout_of
 from nes_hf.parsing.parser import Token, english_parser, tokenize
 
 _COMPLEMENTS = ("dobj", "attr", "acomp", "prep", "oprd")
 _ARTICLE_AT_END = re.compile(r"\b(an?)([\s*_]+)$", re.IGNORECASE)
+_OPENS_ITEM, _CLOSES_ITEM = re.compile(r'([\[,])\s*+"$'), re.compile(r'"(\s*+,\s*+)?')
+_PAIRS = {"(": ")", "**": "**", "*": "*", "__": "__", "`": "`", '\\"': '\\"', '"': '"'}
+_MARK = re.compile(r'\*\*|__|\\"|[*`"()]')
 
 
 class Edit(NamedTuple):
@@ -126,23 +129,44 @@ def _without_sentence(text: str, span: Span, sentences: Sequence[Span]) -> Edit:
     gaps = [Edit(span[0], after[0]) for after in sentences[place + 1 : place + 2]]
     gaps += [Edit(before[1], span[1]) for before in sentences[max(0, place - 1) : place]]
     for gap in gaps:
-        if re.fullmatch(r"[ ,;|*_]*", text[gap.start : span[0]] + text[span[1] : gap.end]):
+        if re.fullmatch(r"[ ,;*_]*", text[gap.start : span[0]] + text[span[1] : gap.end]):
             return gap
     line_end = text.find("\n", span[1]) + 1 or len(text)
     is_alone = all(other == span or not line_start <= other[0] < line_end for other in sentences)
-    return Edit(line_start, line_end) if is_alone and not is_json(text) else Edit(*span)
+    if not json_span(text):
+        return Edit(line_start, line_end) if is_alone else Edit(*span)
+    before, after = _OPENS_ITEM.search(text, 0, span[0]), _CLOSES_ITEM.match(text, span[1])
+    if before and after and (after[1] or before[1] == ","):  # it is all of an item of a list
+        return Edit(before.end() - 1, after.end()) if after[1] else Edit(before.start(), span[1] + 1)
+    return Edit(*span)
+
+
+def _paired(edit: Edit, text: str, is_in_json: bool) -> Edit:
+    """The edit, changed so that it leaves no empty pair of marks and no half of one."""
+    start, end, new = edit
+    for opening, closing in _PAIRS.items():
+        if is_in_json and opening == '"':
+            continue
+        inside = _MARK.findall(text[start:end] + " " + edit.new)  # what is put back restores its own marks
+        ahead = _MARK.findall(text[text.rfind("\n", 0, start) + 1 : start].lstrip().removeprefix("* "))
+        is_open = ahead.count(opening) > ahead.count(closing) if opening != closing else ahead.count(opening) % 2
+        just_opened = is_open and ahead[-1] == opening and text.endswith(opening, 0, start)
+        is_halved = inside.count(opening) != inside.count(closing) if opening != closing else inside.count(opening) % 2
+        if just_opened and not is_halved and not new and text.startswith(closing, end):
+            start, end = start - len(opening), end + len(closing)
+            start -= text.endswith(" ", 0, start) and text[end : end + 1] in " ,."
+        elif is_halved and just_opened:
+            start -= len(opening)
+        elif is_halved and not is_open and text.startswith(closing, end):
+            end += len(closing)
+        elif is_halved:
+            new += closing if is_open else opening * (opening in inside)
+    return Edit(start, end, new)
 
 
 def _fitted(edit: Edit, text: str, sentence_start: int) -> Edit:
-    """The edit, widened so that an article or a capital fits what now follows, and emphasis stays in pairs."""
-    start, end, new = edit
-    for mark in ("**", "__"):
-        if text[:start].endswith(mark) and text[end:].startswith(mark):
-            start, end = start - len(mark), end + len(mark)
-        elif text[start:end].count(mark) % 2 and text[:start].endswith(mark) and text[:start].count(mark) % 2:
-            start -= len(mark) * (text[end:].partition("\n")[0].count(mark) % 2 == 0)
-        elif text[start:end].count(mark) % 2:
-            new += mark
+    """The edit, widened so that an article or a capital fits what now follows."""
+    start, end, new = _paired(edit, text, bool(json_span(text)))
     if (article := _ARTICLE_AT_END.search(text, max(0, start - 8), start)) and (word := re.match(r"\w+", text[end:])):
         fitting = ENGLISH.article_for(word[0]).replace("some", "a")
         return Edit(article.start(), end, (fitting.title() if article[1][0] == "A" else fitting) + article[2] + new)
@@ -169,7 +193,7 @@ def mend(caption: str, doubted: Iterable[Span]) -> str:
         if not (sentence := next((one for one in sentences if one[0] <= span[0] < one[1]), None)):
             continue
         english_parser().parse([(plain, tokens := tokenize(plain, *sentence))])
-        edits = [_fitted(edit, text, sentence[0]) for edit in _edits(span, tokens, text)]
-        for edit in sorted(edits or [_without_sentence(text, sentence, sentences)], reverse=True):
+        edits = _edits(span, tokens, text) or [_without_sentence(text, sentence, sentences)]
+        for edit in sorted([_fitted(edit, text, sentence[0]) for edit in edits], reverse=True):
             text, spans = text[: edit.start] + edit.new + text[edit.end :], _moved(spans, edit)
     return text.strip() if text != caption else caption

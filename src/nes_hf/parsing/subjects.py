@@ -13,7 +13,8 @@ def _noun_phrase(noun: Token, tokens: list[Token]) -> list[Token]:
     start = end = tokens.index(noun)
     while start and tokens[start - 1].role in (*MODIFIERS, "poss", "case") and tokens[start - 1].tag != "PRP$":
         start -= 1
-    return tokens[start : end + 1]
+    is_verb = noun.tag == "NNS" and start < end and tokens[max(0, start - 1)].word in ("a", "an")  # "a pug naps"
+    return tokens[start : end + (not is_verb)]
 
 
 def _subject(text: str, tokens: list[Token]) -> tuple[str, ...]:
@@ -23,7 +24,7 @@ def _subject(text: str, tokens: list[Token]) -> tuple[str, ...]:
         phrase = _noun_phrase(token, tokens) if is_head else []
         is_frame = following == "of" or (len(phrase) == 1 and english.PICTURE_NOUNS.lookup(token.word))
         if phrase and not is_frame and kind_of(token.word) != "person":
-            return tuple(text[phrase[0].start : token.end].split())
+            return tuple(text[phrase[0].start : phrase[-1].end].split())
     return ()
 
 
