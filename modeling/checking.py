@@ -161,7 +161,7 @@ class ClaimScales:
     def _threshold(self, claim: Claim) -> float:
         """The chance below which a claim is doubtful: its model's own, or else the one for all."""
         weights, settings = self.weights or {}, self.settings
-        shared = weights.get("doubtful_below", settings.unfitted_doubt)
+        shared: float = weights.get("doubtful_below", settings.unfitted_doubt)
         return settings.least_name_chance if claim.kind == "name" else weights.get(claim_model(claim) + DOUBT, shared)
 
     def _check(self, draft: Draft, reading: Reading, chances: Chances, texts: TextVectors) -> Check:

@@ -71,7 +71,7 @@ class Weighed(NamedTuple):
 
     def _contrast(self, name: str, said: torch.Tensor, others: Sequence[torch.Tensor]) -> Signals:
         """How far the photo, and the place of the claim's thing, prefer one text to each of some others."""
-        signals, differences = {}, said - torch.stack(list(others))
+        signals, differences = Signals(), said - torch.stack(list(others))
         shifts = differences.norm(dim=1).clamp(min=1e-3)
         for prefix, view in ((name, self.views[0]), (f"{name}there_", self.there)):
             gains = differences @ view

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 Span = tuple[int, int]
 
 THINGS = ("person", "object", "noun", "rare_noun", "name")  # an object is one of COCO's, and a name was taught
-_GLUED = re.compile(r"[^\W_]*$")
+_BEFORE, _AFTER = re.compile(r"[^\W_]*$"), re.compile(r"[^\W_]*")
 
 
 class Claim(NamedTuple):
@@ -48,9 +48,12 @@ class Check:
         return self.reading.caption
 
     def word(self, claim: Claim) -> str:
-        """Return a claim's words as the caption has them, with the number of a tag such as "1girl"."""
-        glued = _GLUED.search(self.caption, max(0, claim.start - 3), claim.start)
-        return self.caption[glued.start() if glued else claim.start : claim.end]
+        """Return a claim's words as the caption has them, with all of a tag such as "1girl"."""
+        before, after = (
+            _BEFORE.search(self.caption, max(0, claim.start - 3), claim.start),
+            _AFTER.match(self.caption, claim.end),
+        )
+        return self.caption[before.start() if before else claim.start : after.end() if after else claim.end]
 
     @property
     def confidence(self) -> float:

@@ -304,6 +304,7 @@ class Judge:
     def _likely_names(self, draft: Draft, caption: str) -> dict[str, float]:
         """The caption's own names come first, and then the likeliest."""
         own, plurals = self.noun_chances(draft)(caption), self.memory.language.plurals
+        own = {name: chance for name, chance in own.items() if self.memory.lineage(name)[1:] or name in draft.likely}
         likely = {
             name: chance for name, chance in (own | draft.likely).items() if chance >= self.settings.least_tag_chance
         }

@@ -115,7 +115,7 @@ class NameEvidence:
             if other in tree.rows and other not in above and self.wide[other] >= RIVAL_SHARE
             if (line := tree.lineage(other))[-1] == above[-1] and name not in line
         ]
-        whole, mean = float(shares.whole[row]), float(shares.mean_region[row])
+        whole, mean, root = float(shares.whole[row]), float(shares.mean_region[row]), tree.rows[above[-1]]
         return {
             "share": whole,
             "log_share": math.log(whole),
@@ -125,6 +125,8 @@ class NameEvidence:
             "log_mean_share": math.log(mean),
             "log_share_of_parent": math.log(whole / shares.whole[parent]),
             "log_mean_share_of_parent": math.log(mean / shares.mean_region[parent]),
+            "log_root_share": math.log(shares.whole[root]),
+            "log_root_region_share": math.log(shares.best_region[root]),
             "logit": logit,
             "lead_over_rivals": max(-4.0, min(4.0, logit - max(rivals, default=-math.inf))),
             "log_size": math.log(tree.sizes[row]),

@@ -117,6 +117,8 @@ def test_sentences_are_found_in_tags_markdown_and_json(text, sentences):
         ("A dog (a brown terrier) sits on a sofa.", ["terrier"], "A dog sits on a sofa."),
         ('{"tags": ["dog", "cat", "bus"]}', ["dog", "bus"], '{"tags": ["cat"]}'),
         ("| dog | brown |", ["dog"], "|  | brown |"),
+        ("It is sunny. Behind the car stands a house.", ["car"], "It is sunny."),
+        ("It is sunny. Tall trees stand behind the car.", ["car"], "It is sunny."),
         ("A black and white cat.", ["black"], "A white cat."),
         ("cat, 1girl, whiskers", ["girl"], "cat, whiskers"),
         ("- A cat.\n- **Pet:** a dog\n- A bus.", ["dog"], "- A cat.\n- A bus."),

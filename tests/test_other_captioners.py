@@ -53,7 +53,8 @@ def test_a_taught_name_opens_its_caption(source, checkpoint, photos, tmp_path):
 
 
 def test_a_chat_model_is_told_each_photos_own_name_unless_it_is_forbidden(chat, with_lexicon, photos, monkeypatch):
-    captioner = nes_hf.load_captioner(chat, checker=with_lexicon, settings={"least_told_chance": 0.3})
+    captioner = nes_hf.load_captioner(chat, checker=with_lexicon, settings={"least_told_chance": 0.1})
+    captioner.checker.config.change(least_kept_chance=0.1)  # it has seen no labels, and so is sure of nothing
     asked, inputs = [], captioner._inputs
     monkeypatch.setattr(captioner, "_inputs", lambda photos, texts: asked.extend(texts) or inputs(photos, texts))
     captioner.describe_prepared(list(map(captioner.prepare, photos[6::3])), max_new_tokens=2)

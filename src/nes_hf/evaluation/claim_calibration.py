@@ -36,7 +36,7 @@ FALSE_ALARMS = {"object": 0.035, "noun": 0.028, "attribute": 0.025, "action": 0.
 UNSURE = 0.5  # the share of true things and attributes whose sentences are read
 NO_DOUBT = 0.8  # a chance that is not doubtful, however rare a lower one is
 FEWEST = 5  # true and false claims of a kind, for it to be judged
-FEWEST_UNSURE = 25  # the same, for a model of its sentences to overrule that of its words
+FEWEST_UNSURE = 75  # the same, for a model of its sentences, with twice the signals, to overrule that of its words
 PENALTY = 3.0
 
 

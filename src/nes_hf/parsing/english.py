@@ -25,7 +25,18 @@ PICTURE_NOUNS = ENGLISH.term_list(
         detail direction element exposure feature feel focus frame half impression lighting look moment mood object
         overview palette pattern perspective position presence rest row sense setting shade shape size space style
         subject depth manner activity scale section surface surroundings texture tone viewer""".split(),  # noqa: SIM905
-        *("left", "right", "light", "close up", "depth of field", "field of view", "eye level", "animal focus", "solo"),
+        *(
+            "left",
+            "right",
+            "light",
+            "close up",
+            "still life",
+            "depth of field",
+            "field of view",
+            "eye level",
+            "animal focus",
+            "solo",
+        ),
     ]
 )
 ALSO_THINGS = _set("top frame")  # where an attribute describes them, as in "a red top"
@@ -58,7 +69,7 @@ ACTORS = {
     "both": "people",
 }
 PASSIVE_POSTURES = _set("seated parked perched curled crouched")
-COMPLETE_VERBS = _verbs("sit stand walk run jump fly swim rest sleep play graze pose smile wait park")  # with no place
+COMPLETE_VERBS = _verbs("walk jump fly swim sleep play graze pose smile wait park")  # with no place
 
 # Each relation, and those that would make it false.
 OPPOSITES = {

@@ -67,14 +67,15 @@ def _out_of_list(item: Token, sentence: Sequence[Token], text: str) -> list[Edit
 
 
 def _is_optional(phrase: Token) -> bool:
-    """Whether a phrase of place or company can go, as "on a bench" can from "sitting on a bench"."""
+    """Whether a phrase of place or company can go, as "on a bench" can from "sleeping on a bench"."""
     if not (head := phrase.head) or phrase.word == "of":
         return False
     if not head.is_verb:
         return head.is_noun and not (head.word in ENGLISH.not_things and head.role != "pobj")
     others = [one for one in head.served_by(*_COMPLEMENTS) if one is not phrase and one.start > head.start]
     is_complete = head.word in english.COMPLETE_VERBS and not others
-    return is_complete or any(one.start < phrase.start for one in others) or phrase.start < head.start
+    is_fronted = any(phrase.start < subject.start < head.start for subject in head.served_by(*SUBJECTS))
+    return is_fronted if phrase.start < head.start else is_complete or any(one.start < phrase.start for one in others)
 
 
 def _removal(token: Token, sentence: Sequence[Token], text: str) -> list[Edit]:

@@ -20,11 +20,11 @@ Batch = tuple[torch.Tensor, ...]
 
 def _stretch(sentence: Parsed, start: int, end: int) -> Parsed:
     """Some of its words, of which any whose head lies elsewhere is a root."""
-    words, tags, heads, roles = (column[start:end] for column in sentence)
+    heads, roles = sentence.heads[start:end], sentence.roles[start:end]
     inside = [start <= head < end for head in heads]
     heads = [head - start if is_in else place for place, (head, is_in) in enumerate(zip(heads, inside, strict=True))]
     roles = [role if is_in else "ROOT" for role, is_in in zip(roles, inside, strict=True)]
-    return Parsed(words, tags, heads, roles)
+    return Parsed(sentence.words[start:end], sentence.tags[start:end], heads, roles)
 
 
 def with_fragments(sentences: Sequence[Parsed], draw: random.Random) -> Iterator[Parsed]:
@@ -66,7 +66,8 @@ def train_parser(sentences: Sequence[Parsed], held_out: Sequence[Parsed]) -> tup
     """Return a trained parser, and the shares of held-out words whose tag, head and role it has as its teacher does."""
     torch.manual_seed(0)
     draw, counts = random.Random(0), Counter(word.lower() for one in sentences for word in one.words)
-    tags, roles = (sorted({name for one in (*sentences, *held_out) for name in one[column]}) for column in (1, 3))
+    tags = sorted({tag for one in (*sentences, *held_out) for tag in one.tags})
+    roles = sorted({role for one in (*sentences, *held_out) for role in one.roles})
     parser = Parser([word for word, count in counts.most_common() if count >= LEAST_COUNT], tags, roles)
     for table in (parser.words, parser.spellings, parser.distance):
         torch.nn.init.normal_(table.weight, std=0.2)
