@@ -45,7 +45,7 @@ def _lines(line: str, memory: Memory) -> list[str]:
         is_listed = bool(memory.lexicon and own and memory.lexicon.lexeme(own))
         if (kind in memory.lineage(own or "")) if is_listed else cells[0].lower() not in PARENTS:
             return ["\t".join(cells)]
-    names: list[Name] = []
+    names: list[str] = []
     for cell in cells:
         phrases = _phrases(cell, memory.names)
         is_one = len(phrases) < 2 or (len(phrases) == 2 and _is_kind(phrases[1], memory))  # "snow fox"
