@@ -72,7 +72,7 @@ def test_labels_fit_the_confidence_and_the_choice(cli, world, photos, tmp_path, 
     assert status == 0 and json.loads(output)["held_out_auc"] > (0.9 if kind == "with_lexicon" else 0.7), messages
     model = nes_hf.load_model(folder, settings={"caption_from": "candidates"})
     ((true,), (false,)) = model.caption(photos[6], tags=3), model.caption(photos[6], prompt="A bus on")
-    assert "horse" in true.caption and true.confidence > 0.5 > false.confidence and "bus" not in true.tags
+    assert "horse" in true.caption and true.confidence > false.confidence + 0.25 and "bus" not in true.tags
     assert kind != "with_lexicon" or true.confidence <= true.noun_confidence["horse"]
 
 

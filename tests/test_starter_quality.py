@@ -1,6 +1,5 @@
 """Floors under the real starter's captions, on pictures that are not COCO's."""
 
-import copy
 import json
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def faults(model, recalled, options):
 
 
 def passes(unnamed, inventing, garbled):
-    print(len(unnamed), unnamed, inventing, len(garbled), garbled)
+    print(unnamed, inventing, garbled)
     is_named = len(LABELS) - len(unnamed) >= FEWEST_NAMED
     return is_named and len(inventing) <= MOST_INVENTING and len(garbled) <= MOST_GARBLED
 
@@ -47,14 +46,16 @@ def test_it_names_the_subject_and_seldom_what_is_not_there(starter, recalled):
     assert passes(*faults(starter, recalled, Options()))
 
 
-def test_the_writer_does_so_alone_and_fails_once_it_is_damaged(starter, recalled, monkeypatch):
+def test_the_writer_does_so_alone_and_fails_once_it_is_damaged(starter, recalled):
     """Retrieved captions and bare names are candidates too, and would hide the damage."""
     assert passes(*faults(starter, recalled, DECODER_ALONE))
-    damaged = copy.deepcopy(starter.decoder)
-    tokens = damaged.transformer.wte.weight.data
-    tokens.copy_(tokens[torch.randperm(len(tokens), generator=torch.Generator().manual_seed(0))])
-    monkeypatch.setattr(starter, "decoder", damaged)
-    assert not passes(*faults(starter, recalled, DECODER_ALONE))
+    tokens = starter.decoder.transformer.wte.weight.data
+    sound = tokens.clone()
+    tokens.copy_(sound[torch.randperm(len(tokens), generator=torch.Generator().manual_seed(0))])
+    try:
+        assert not passes(*faults(starter, recalled, DECODER_ALONE))
+    finally:
+        tokens.copy_(sound)
 
 
 def test_no_person_is_tagged_where_there_is_none(starter, recalled):

@@ -36,7 +36,7 @@ FALSE_ALARMS = {"object": 0.035, "noun": 0.028, "attribute": 0.025, "action": 0.
 UNSURE = 0.5  # the share of true things and attributes whose sentences are read
 NO_DOUBT = 0.8  # a chance that is not doubtful, however rare a lower one is
 FEWEST = 5  # true and false claims of a kind, for it to be judged
-FEWEST_UNSURE = 75  # the same, for a model of its sentences, with twice the signals, to overrule that of its words
+FEWEST_UNSURE = 25  # the same, for a model of its sentences to overrule that of its words
 PENALTY = 3.0
 
 
@@ -45,6 +45,7 @@ class Example(NamedTuple):
 
     text: str
     false: Span | None = None
+    vouches_for_rest: bool = False  # with no true twin, its other claims keep the judge from blaming its wording
 
 
 class _Sentence(NamedTuple):
@@ -53,6 +54,7 @@ class _Sentence(NamedTuple):
     claims: list[Weighed]
     is_true: bool
     false_claim: Weighed | None
+    true_claims: list[Weighed]
 
 
 def examples_of(contrasts: Iterable[Contrast]) -> list[Example]:
@@ -73,8 +75,10 @@ def _with_errors_alone(reading: Reading, false: Span | None) -> Reading:
 
 def _sentences(judge: Judge, draft: Draft, examples: Sequence[Example]) -> Iterator[_Sentence]:
     (readings,) = read_for(judge.memory, [[example.text for example in examples]])
-    readings = [_with_errors_alone(reading, false) for reading, (_, false) in zip(readings, examples, strict=True)]
-    for (_, false), reading, found in zip(examples, readings, *judge.claims.weigh([draft], [readings]), strict=True):
+    readings = [_with_errors_alone(reading, false) for reading, (_, false, _) in zip(readings, examples, strict=True)]
+    for (_, false, vouches), reading, found in zip(
+        examples, readings, *judge.claims.weigh([draft], [readings]), strict=True
+    ):
         # Of several new claims any may be the false one, but what is said of an absent thing is false with it.
         new = _within(false or (0, 0), reading.claims)
         new = (
@@ -85,7 +89,8 @@ def _sentences(judge: Judge, draft: Draft, examples: Sequence[Example]) -> Itera
         for span in reading.sentences if not false or len(reading.sentences) == 1 else ():
             claims = [one for one in found if one.claim.sentence == span and one.claim.kind != "name"]
             culprit = next((one for one in claims if [one.claim] == new), None)
-            yield _Sentence(draft, sentence_text(reading, span), claims, not false, culprit)
+            rest = [one for one in claims if vouches and culprit and one.claim.noun != culprit.claim.noun]
+            yield _Sentence(draft, sentence_text(reading, span), claims, not false, culprit, rest if false else claims)
 
 
 def _fit_models(weights: Weights, samples: Sequence[tuple[Weighed, bool]], fewest: int, ending: str = "") -> None:
@@ -103,7 +108,7 @@ def _quantile(chances: Iterable[float | None], share: float) -> float:
 def _fit_weights(scales: ClaimScales, sentences: Sequence[_Sentence]) -> Weights:
     """The models of words, those of claims in their sentences, their thresholds, and the model of sentences."""
     weights: Weights = {}
-    true = [claim for one in sentences if one.is_true for claim in one.claims]
+    true = [claim for one in sentences for claim in one.true_claims]
     samples = [*((one, True) for one in true), *((one.false_claim, False) for one in sentences if one.false_claim)]
     _fit_models(weights, samples, FEWEST)
     if not weights:
@@ -120,7 +125,7 @@ def _fit_weights(scales: ClaimScales, sentences: Sequence[_Sentence]) -> Weights
     chances = iter(scales.claim_chances(weights, [claim for one in sentences for claim in one.claims], texts))
     texts.learn(one.text for one in sentences if one.claims)
     labelled = []
-    for draft, text, claims, is_true, _ in sentences:
+    for draft, text, claims, is_true, *_ in sentences:
         if own := {one.claim: chance for one in claims if (chance := next(chances)) is not None}:
             labelled.append((scales.sentence_signals(draft, texts[text], own), is_true))
     if min(sum(label == wanted for _, label in labelled) for wanted in (True, False)) >= FEWEST_UNSURE:
@@ -142,11 +147,12 @@ def _made_examples(judge: Judge, draft: Draft, item: Item, others: Sequence[Clai
     ((true, *written),) = read_for(judge.memory, [[item.references[0], *candidates]])
     yield from map(Example, item.references[:REFERENCES])
     for false in falsify(true.caption, true.claims, item, draft.recalled, others, random.Random(item.image)):
-        yield Example(false, false_span(true.caption, false))
+        yield Example(false, false_span(true.caption, false), True)
     # A captioner invents what is likely in such a scene, which is harder to see than a word changed at random.
     for reading in written:
         objects = (claim for claim in reading.claims if claim.kind in ("object", "person"))
-        yield from (Example(reading.caption, one[:2]) for one in objects if object_of(one.term) not in item.truth)
+        absent = [one[:2] for one in objects if object_of(one.term) not in item.truth]
+        yield from (Example(reading.caption, span, len(absent) == 1) for span in absent)
 
 
 def calibrate_claims(
