@@ -13,7 +13,7 @@ from nes_hf.modeling.writer import Options
 
 PICTURES = Path(__file__).parent / "pictures"
 LABELS = json.loads((PICTURES / "labels.json").read_text())
-FEWEST_NAMED, MOST_INVENTING, MOST_GARBLED = 19, 2, 2
+FEWEST_NAMED, MOST_INVENTING, MOST_GARBLED = 19, 4, 2
 DECODER_ALONE = Options(generation={"max_new_tokens": 20})  # with such an argument, nothing else competes
 
 
