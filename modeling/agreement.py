@@ -46,15 +46,8 @@ def consensus(
     return [score / max(sum(weights), 1e-9) ** 2 for score in scores]
 
 
-def agreement(
-    candidates: Sequence[str],
-    retrieved: Sequence[str],
-    rarity: Rarity,
-    weights: Sequence[float] = (),
-    copies: Sequence[int] = (),
-) -> list[float]:
+def shares_of_best(scores: Sequence[float]) -> list[float]:
     """Return each candidate's `consensus` as a share of the best."""
-    scores = consensus(candidates, retrieved, rarity, weights, copies)
     best = max(scores, default=0.0)
     return [score / best if best > 1e-12 else 0.0 for score in scores]
 

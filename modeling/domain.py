@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .agreement import agreement
+from .agreement import consensus, shares_of_best
 from .lessons import singled_out
 from .memory import Memory, Recollection
 from .terms import TermList
@@ -36,7 +36,7 @@ def supported_sentences(candidates: Sequence[str], recalled: Recollection, memor
     seen = next(iter(chances)) if singled_out(matches, settings) else None
     shown = {seen, *(name for name, share in near.shares(terms.find).items() if share >= settings.agreed_share)}
     copies = [sentences.counts[text] for text in near.texts]
-    scores = agreement(list(support), near.texts, sentences.rarity, near.weights, copies)
+    scores = shares_of_best(consensus(list(support), near.texts, sentences.rarity, near.weights, copies))
     supported = {}
     for text, _ in sorted(zip(support, scores, strict=True), key=lambda scored: -scored[1]):
         named = {name: chances.get(name, 0.0) for name in terms.find(text)}

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .agreement import agreement, colour_support, consensus, repeats_noun
+from .agreement import colour_support, consensus, repeats_noun, shares_of_best
 from .checking import ClaimScales
 from .claims import THINGS, Check, Reading
 from .constraints import holds
@@ -197,7 +197,7 @@ class Judge:
         retrieved = [entry.caption for entry in draft.recalled.retrieved]
         retrieved_words = [set(words_of(text)) for text in retrieved]
         for text, score in zip(
-            draft.candidates, agreement(draft.candidates, retrieved, self.memory.rarity), strict=True
+            draft.candidates, shares_of_best(consensus(draft.candidates, retrieved, self.memory.rarity)), strict=True
         ):
             nouns = chances_in(text)
             others = (chance for noun, chance in nouns.items() if not object_of(noun))

@@ -12,7 +12,7 @@ import torch
 import nes_hf
 from nes_hf.evaluation.logistic import fit_logistic
 from nes_hf.hub.loading import store_settings
-from nes_hf.modeling.agreement import agreement
+from nes_hf.modeling.agreement import consensus, shares_of_best
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
 from nes_hf.modeling.detection import Verdicts
 from nes_hf.modeling.evidence import chance_of
@@ -46,8 +46,10 @@ def test_terms_take_the_longest_form():
 
 
 def test_agreement_prefers_the_consensus_and_ignores_a_captions_own_vote():
-    scores = agreement(
-        ["a dog runs", "purple unicorn"], ["a dog runs fast", "a dog runs away", "purple unicorn"], Rarity([[], []])
+    scores = shares_of_best(
+        consensus(
+            ["a dog runs", "purple unicorn"], ["a dog runs fast", "a dog runs away", "purple unicorn"], Rarity([[], []])
+        )
     )
     assert scores == pytest.approx([1, 0])
 
