@@ -7,8 +7,9 @@ import torch
 from common import Inputs, timed
 
 from nes_hf import load_model
-from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.embedding import embed_captions
 from nes_hf.features.noise import Noise
+from nes_hf.features.photos import photo_vectors
 from nes_hf.modeling.datastore import build_index
 from nes_hf.preparation.indexing import build_datastore, search_many
 
@@ -42,7 +43,7 @@ def large_datastore(inputs: Inputs) -> dict[str, Any]:
     tenth = embed_captions(encoder, inputs.captions)
     noise = Noise.like_corpus(0.75 / encoder.width**0.5, tenth)
     keys = torch.cat([tenth, *(noise(tenth.float(), generator).half() for _ in range(9))])
-    queries = encoder.project(encode_photo_files(encoder, inputs.photos(256)))
+    queries = photo_vectors(encoder, inputs.photos(256))
     small_time, _ = timed(lambda: build_index(tenth, "approximate"))
     large_time, index = timed(lambda: build_index(keys, "approximate"))
     search_time, found = timed(lambda: [index.search(batch.numpy(), 9)[1] for batch in queries.split(32)])

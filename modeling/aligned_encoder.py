@@ -15,8 +15,8 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedTokeniz
 
 from .encoders import Calibration, Encoder
 from .errors import loading
-from .hardware import use_int8
 from .hub import Hub, auto_options, split_revision
+from .int8 import use_int8
 from .photos import View
 from .storage import (
     ATTRIBUTES,
@@ -130,7 +130,7 @@ class AlignedEncoder(Encoder):
     def _load_tower(self, name: str) -> nn.Module:
         repository, hub = split_revision(self.names[name], self.hub)
         with loading(f"the model {self.names[name]}"):
-            model = AutoModel.from_pretrained(repository, dtype=self.dtype, **auto_options(hub))
+            model = AutoModel.from_pretrained(repository, dtype=self.dtype_of(name), **auto_options(hub))
         if name == "text":
             return model
         model = getattr(model, "vision_model", model)

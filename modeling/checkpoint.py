@@ -175,7 +175,8 @@ class NesPreTrainedModel(PreTrainedModel):
         if lessons := self.memory.lessons:
             names = {name[0] for lesson in lessons.given for name in lesson.names}
             texts += [f"{len(names):,} taught names", f"{len(count_sentences(lessons.given)):,} taught sentences"]
-        return f"the weights, the term list, the training settings and, in plain text, {', '.join(texts)}"
+        examples = f", the vectors of {len(lessons.examples.rows):,} photos" if lessons and lessons.examples else ""
+        return f"the weights, the term list, the training settings{examples} and, in plain text, {', '.join(texts)}"
 
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **commit: Any

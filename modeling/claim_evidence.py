@@ -161,7 +161,7 @@ class ClaimEvidence:
         chance = calibrated(weights, model, names.signals(claim.term)) if names and model in weights else 0.5
         return signals | {
             "name_log_odds": log_odds_of(chance, 1e-3),
-            "is_listed": float(model in ("thing", "person", "place")),
+            "is_listed": float(model not in ("", "word")),
         }
 
     def _signals(self, claim: Claim, there: torch.Tensor) -> Signals:

@@ -110,6 +110,7 @@ class WritingSettings:
     """Writing candidates."""
 
     caption_from: str = "decoder"  # the best beam, the best of many `candidates`, or the `nearest` caption
+    writer_precision: str = "auto"  # with `int8` or `fastest`, the decoder writes in int8 as the encoder would
     candidate_prompts: int = 5  # so many lists of entities are each written from
     retrieved_candidates: int = 10  # so many of the nearest captions are candidates too
     guidance_weight: float = 0.0  # draws the decoder to the retrieved captions' wording
@@ -181,7 +182,7 @@ class VerifyingSettings:
 
 @settings_group
 class LessonSettings:
-    """Recalling taught names and sentences. A lead is in logits."""
+    """Recalling taught names, examples and sentences. A lead is in logits."""
 
     parent_lead: float = 0.5  # a name has to beat by this its parent, which stands for the kinds that are not listed
     everyday_lead: float = -1.0  # and by this the best everyday noun
@@ -190,6 +191,12 @@ class LessonSettings:
     least_parent_chance: float = 0.5  # failing that, its parent is said if the names together are this likely
     listed_names: int = 5  # so many are reported
     least_listed_chance: float = 0.01  # if they are this likely
+    least_likeness: float = 0.73  # a photo that is so like its examples shows a particular thing, at even odds
+    least_person_likeness: float = 0.9  # the same for a person, since the encoder sees the scene and not the face
+    likeness_softness: float = 0.04  # so much more likeness multiplies those odds by e
+    usual_photo_cosine: float = 0.45  # of unrelated photos, for an encoder that lacks their mean
+    kind_likeness: float = 0.5  # a kind's name gains on photos that are more like its examples than this
+    likeness_lead: float = 16.0  # by so much for each unit of likeness
     retrieved_sentences: int = 150  # so many of the nearest sentences are weighed
     sentence_softness: float = 2.0  # the temperature of their weights, as a multiple of the encoder's own
     compared_sentences: int = 3  # so many sentences and everyday captions show which lie nearer to a photo

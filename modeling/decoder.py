@@ -1,5 +1,6 @@
 """GPT-2 behind a soft prefix: its adapter, its input layout, and a guided beam search that reads a prompt once."""
 
+import copy
 import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -22,6 +23,7 @@ from transformers.pytorch_utils import Conv1D
 
 from .configuration_nes import NesConfig, WritingSettings
 from .errors import NesError
+from .int8 import GELU_ZERO, MIDDLE, Int8Linear
 
 _UNDERSTOOD = {
     *("num_beams", "num_return_sequences", "max_new_tokens", "length_penalty", "use_cache", "transformers_version"),
@@ -88,12 +90,7 @@ class Guide(LogitsProcessor):
 def is_plain_beam_search(settings: GenerationConfig) -> bool:
     """Return whether `beam_search` understands all that these settings ask for."""
     asked = {name for name, value in settings.to_diff_dict().items() if value is not False and value is not None}
-    return (
-        asked <= _UNDERSTOOD
-        and settings.use_cache
-        and (settings.num_beams or 1) > 1
-        and isinstance(settings.eos_token_id, int)
-    )
+    return asked <= _UNDERSTOOD and settings.use_cache and isinstance(settings.eos_token_id, int)
 
 
 def _take(values: torch.Tensor, beams: torch.Tensor) -> torch.Tensor:
@@ -109,7 +106,7 @@ def beam_search(
     guide: Guide | None = None,
 ) -> torch.Tensor:
     """Return new tokens, (prompts * returned, length), after left-padded embeds (prompts, length, width)."""
-    width, end, limit, device = settings.num_beams, settings.eos_token_id, settings.max_new_tokens, embeds.device
+    width, end, limit, device = settings.num_beams or 1, settings.eos_token_id, settings.max_new_tokens, embeds.device
     penalty = 1.0 if settings.length_penalty is None else settings.length_penalty
     cache, positions = DynamicCache(config=decoder.config), (mask.cumsum(1) - 1).clamp(min=0)
     run = partial(decoder.transformer, **{CACHE: cache})
@@ -193,6 +190,32 @@ def build_decoder(config: NesConfig) -> GPT2LMHeadModel:
         if config.lora_rank and isinstance(module, Conv1D):
             decoder.set_submodule(name, LowRank(module.nf, module.nx, config.lora_rank))
     return decoder
+
+
+class Int8OutputLayer(Int8Linear):
+    """Logits, up to a constant. GPT-2's few huge outputs meet nearly equal weights, and shrink with their spread."""
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        spreads = weight.detach().std(0).clamp(min=1e-8)
+        super().__init__((weight - weight.mean(0)) / spreads, None)
+        self.spreads = spreads
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Return the logits."""
+        return super().forward(hidden * self.spreads)
+
+
+def in_int8(decoder: GPT2LMHeadModel) -> GPT2LMHeadModel:
+    """Return a twin of the decoder for writing only, whose layers, with any adapter merged in, multiply in int8."""
+    twin = copy.deepcopy(decoder, {id(weight): weight for weight in decoder.parameters()})
+    for name, layer in list(twin.named_modules()):
+        if isinstance(layer, Conv1D):
+            weight = layer.weight + (layer.adapter_down @ layer.adapter_up if isinstance(layer, LowRank) else 0)
+            twin.set_submodule(name, Int8Linear(weight.T, layer.bias, GELU_ZERO if "mlp.c_proj" in name else MIDDLE))
+    for block in twin.transformer.h if decoder.config.activation_function == "gelu_pytorch_tanh" else ():
+        block.mlp.act = nn.GELU()  # within rounding of the tanh form, and on a CPU five times as quick
+    twin.lm_head = Int8OutputLayer(decoder.lm_head.weight)
+    return twin.eval()
 
 
 def pad_tokens(rows: Sequence[Sequence[int]], value: int = 0) -> tuple[torch.Tensor, torch.Tensor]:

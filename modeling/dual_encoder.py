@@ -17,14 +17,15 @@ import torch
 import transformers
 from safetensors import safe_open
 from torch import nn
-from torch.nn.functional import gelu, linear, normalize, scaled_dot_product_attention
+from torch.nn.functional import linear, normalize, scaled_dot_product_attention
 from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from transformers.utils import cached_file
 
 from .encoders import Calibration, Encoder, calibration_from_logits
 from .errors import NesError, loading
-from .hardware import Int8Mlp, use_int8
+from .hardware import choose_dtype
 from .hub import Hub, auto_options, split_revision
+from .int8 import Int8Linear, use_int8
 from .photos import View
 from .storage import copy_files, digest, folder_digests, read_json
 
@@ -61,10 +62,6 @@ def merge(tokens: torch.Tensor, sizes: torch.Tensor, places: torch.Tensor, left:
     return merged.unflatten(0, (-1, left)), merged_sizes
 
 
-def _is_cpu_bfloat16(tokens: torch.Tensor) -> bool:
-    return tokens.is_cpu and tokens.dtype == torch.bfloat16
-
-
 def _attend(layer: Any, tokens: torch.Tensor, sizes: torch.Tensor | None, asking: slice) -> tuple[torch.Tensor, ...]:
     """The `asking` tokens after a layer's attention, and all tokens' keys."""
     attention, normed = layer.self_attn, layer.layer_norm1(tokens)
@@ -74,25 +71,27 @@ def _attend(layer: Any, tokens: torch.Tensor, sizes: torch.Tensor | None, asking
     )
     # A token draws as much attention as those that it stands for would have.
     bias = None if sizes is None else sizes.log()[:, None, None].to(tokens.dtype)
-    if _is_cpu_bfloat16(tokens):  # where the fused operator takes twice as long as two products
-        scores = (queries * attention.scale) @ keys.mT
-        attended = (scores if bias is None else scores.add_(bias)).softmax(-1) @ values
+    dtype = choose_dtype(tokens.device) if isinstance(attention.q_proj, Int8Linear) else tokens.dtype
+    if tokens.is_cpu and dtype == torch.bfloat16:  # where the fused operator takes twice as long as two products
+        scores = (queries * attention.scale).to(dtype) @ keys.to(dtype).mT
+        attended = (scores if bias is None else scores.add_(bias)).softmax(-1) @ values.to(dtype)
     else:
         attended = scaled_dot_product_attention(queries, keys, values, bias)
     return tokens[:, asking] + attention.out_proj(attended.transpose(1, 2).flatten(2)), keys
 
 
 def _tanh_gelu(inner: torch.Tensor) -> torch.Tensor:
-    """The same function through a sigmoid, since a CPU's tanh is slow. In bfloat16 the exact GELU is as near."""
+    """The same function through a sigmoid, since a CPU's tanh is slow."""
     scale = 2 * math.sqrt(2 / math.pi)
     return inner.square().mul_(0.044715 * scale).add_(scale).mul_(inner).sigmoid_().mul_(inner)
 
 
 def _feed_forward(layer: Any, tokens: torch.Tensor) -> torch.Tensor:
     mlp, normed = layer.mlp, layer.layer_norm2(tokens)
-    if not tokens.is_cpu or isinstance(mlp, Int8Mlp) or mlp.config.hidden_act != "gelu_pytorch_tanh":
+    if not tokens.is_cpu or mlp.config.hidden_act != "gelu_pytorch_tanh":
         return tokens + mlp(normed)
-    return tokens + mlp.fc2((gelu if _is_cpu_bfloat16(tokens) else _tanh_gelu)(mlp.fc1(normed)))
+    is_rounded = tokens.dtype == torch.bfloat16 or isinstance(mlp.fc1, Int8Linear)  # then the exact GELU is as near
+    return tokens + mlp.fc2((torch.ops.aten.gelu_ if is_rounded else _tanh_gelu)(mlp.fc1(normed)))
 
 
 def run_photo_tower(tower: Any, pixel_values: torch.Tensor, count: int) -> torch.Tensor:
@@ -251,20 +250,13 @@ class DualEncoder(Encoder):
             )
             tower.__module__ = tower.__base__.__module__  # by which transformers finds how to rename its weights
             model, report = tower.from_pretrained(
-                self.repository, config=config, dtype=self.dtype, output_loading_info=True, **self.options
+                self.repository, config=config, dtype=self.dtype_of(name), output_loading_info=True, **self.options
             )
             if report["missing_keys"]:
                 raise NesError(
                     f"The encoder {self.name} lacks weights of its {name} tower, such as {min(report['missing_keys'])}."
                 )
-        return self._in_int8(model) if self.int8 and name == "photo" else model
-
-    def _in_int8(self, tower: Any) -> nn.Module:
-        """The layer after the activation loses the most by plain rounding, and the pooling head is small."""
-        if self.config.vision_config.hidden_act.startswith("gelu"):
-            for layer in getattr(tower, "vision_model", tower).encoder.layers:
-                layer.mlp = Int8Mlp(layer.mlp.fc1, layer.mlp.fc2)
-        return use_int8(tower, spared=("fc2", "head"))
+        return use_int8(model, spared=("visual_projection",)) if self.int8 and name == "photo" else model
 
     def _photo_tower_output(self, pixel_values: torch.Tensor) -> Any:
         tower, kind = self.tower("photo"), self.config.model_type

@@ -1,6 +1,5 @@
 """What every encoder offers: photos and texts as unit vectors of one space."""
 
-import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -15,13 +14,11 @@ from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
 from .errors import NesError, loading
-from .hardware import choose_dtype, choose_int8, has_quick_int8, onednn_matmul
+from .hardware import choose_dtype, choose_int8, onednn_matmul
 from .hub import Hub, auto_options, split_revision
 from .photos import View
 from .storage import digest, folder_digest
 from .terms import check_length
-
-logger = logging.getLogger(__name__)
 
 SENTENCE_BATCH = 128
 LONGEST_SENTENCE = 128  # tokens
@@ -167,13 +164,22 @@ class Encoder(ABC):
 
     def place(self, device: torch.device, precision: str = "auto") -> "Encoder":
         """Set the device and precision of the towers, and return the encoder."""
-        wanted = device, choose_dtype(device, precision), choose_int8(device, precision, self.has_int8, self.name)
+        if precision == "int8" and not (self.has_int8 and device.type == "cpu"):
+            raise NesError(f"int8 is for aligned and transformers encoders on a CPU, not for {self.name} on {device}.")
+        wanted = device, choose_dtype(device, precision), self.has_int8 and choose_int8(device, precision)
         if wanted != (self.device, self.dtype, self.int8):
-            if wanted[2] and not has_quick_int8():
-                logger.warning("This CPU has no AVX-512 VNNI, without which int8 can be far slower than float32.")
             self.device, self.dtype, self.int8 = wanted
             self.unload()  # casting back would not undo the rounding
         return self
+
+    @property
+    def arithmetic(self) -> str:
+        """What else than its weights decides the photo tower's output, for the name of a cache."""
+        return f"{'int8' if self.int8 else self.dtype}-{self.merged_tokens}"
+
+    def dtype_of(self, tower: str) -> torch.dtype:
+        """Return the type of a tower's activations. Those between int8 products are float32."""
+        return torch.float32 if self.int8 and tower == "photo" else self.dtype
 
     def merging(self, count: int) -> "Encoder":
         """Set how many tokens the photo tower merges in each layer, and return the encoder."""
@@ -207,8 +213,9 @@ class Encoder(ABC):
     @torch.no_grad()
     def _in_batches(self, run: Callable[[torch.Tensor], torch.Tensor], pixel_values: torch.Tensor) -> torch.Tensor:
         batches = pixel_values.split(CPU_PHOTO_BATCH) if self.device.type == "cpu" else [pixel_values]
-        with torch.autocast(self.device.type, enabled=False), onednn_matmul(self.device, self.dtype):
-            return torch.cat([run(batch.to(self.device, self.dtype)) for batch in batches]).float().cpu()
+        dtype = self.dtype_of("photo")
+        with torch.autocast(self.device.type, enabled=False), onednn_matmul(self.device, dtype):
+            return torch.cat([run(batch.to(self.device, dtype)) for batch in batches]).float().cpu()
 
     def encode_pixels(self, pixel_values: torch.Tensor) -> torch.Tensor:
         """Return the photo tower's output, the costly half of `embed_photos` and the one worth caching."""

@@ -1,14 +1,20 @@
 """A photo once it is encoded, which is all that later steps know of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from .encoders import Encoder
 
-# Gives an encoder's unit vectors of some photos, (photos, 1 + regions, width), with regions only if asked.
-Embed = Callable[[Encoder, bool], torch.Tensor]
+
+class Encoded(NamedTuple):
+    """What one encoder makes of one photo."""
+
+    vector: torch.Tensor  # (width,)
+    regions: torch.Tensor | None  # (regions, width), in float16
+    contrast: float  # how far its normalised pixels differ, in the channel where they differ most
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +26,7 @@ class PhotoFeatures:
     regions: torch.Tensor | None = None  # (regions, width), in float16
     encoder: str = ""  # the fingerprint of the encoder that made them
     is_blank: bool = False  # whether all its pixels are of one colour
+    content: str = ""  # a digest of its file, if it came through the cache
 
     @property
     def views(self) -> torch.Tensor:
@@ -27,29 +34,23 @@ class PhotoFeatures:
         return self.vector[None] if self.regions is None else torch.cat([self.vector[None], self.regions.float()])
 
 
-def encode_photos(
-    embed: Embed, encoder: Encoder, retrieval_encoder: Encoder, with_regions: bool, blank: Sequence[bool] = ()
-) -> list[PhotoFeatures]:
-    """Return the features of the photos that `embed` reads, whether it takes them from pixels or from a cache."""
-    with_regions = with_regions and encoder.has_regions
-    vectors = embed(encoder, with_regions)
-    queries = None if retrieval_encoder is encoder else embed(retrieval_encoder, False)[:, 0]
+def encode(encoder: Encoder, pixel_values: torch.Tensor, with_regions: bool) -> list[Encoded]:
+    """Return the unit vectors of each image of pixel_values (images, 3, height, width), with regions only if asked."""
+    with_regions, values = with_regions and encoder.has_regions, pixel_values.flatten(2)
+    outputs = encoder.encode_regions(pixel_values) if with_regions else encoder.encode_pixels(pixel_values)[:, None]
+    contrasts = (values.amax(2) - values.amin(2)).amax(1).tolist()
     return [
-        PhotoFeatures(
-            own[0].clone(),
-            None if queries is None else queries[row],
-            own[1:].half() if with_regions else None,
-            encoder.fingerprint,
-            bool(blank and blank[row]),
-        )
-        for row, own in enumerate(vectors)
+        Encoded(own[0].clone(), own[1:].half() if with_regions else None, contrast)
+        for own, contrast in zip(encoder.project(outputs), contrasts, strict=True)
     ]
 
 
-def are_blank(pixel_values: torch.Tensor, tolerance: float) -> list[bool]:
-    """Return whether each image of pixel_values (images, 3, height, width) is of one colour."""
-    values = pixel_values.flatten(2)
-    return ((values.amax(2) - values.amin(2)).amax(1) < tolerance).tolist()
+def features_of(
+    own: Encoded, query: Encoded | None, encoder: Encoder, blank_range: float, content: str = ""
+) -> PhotoFeatures:
+    """Return a photo's features from what its encoder, and any other one for retrieval, made of it."""
+    is_blank = own.contrast < blank_range
+    return PhotoFeatures(own.vector, query and query.vector, own.regions, encoder.fingerprint, is_blank, content)
 
 
 def vectors_of(photos: Sequence[PhotoFeatures]) -> torch.Tensor:

@@ -7,19 +7,17 @@ from typing import Any
 import torch
 import transformers
 from packaging.version import Version
-from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from .errors import NesError, loading
+from .int8 import has_int8_product
 
 FLOORS = {"torch": "2.9.1", "transformers": "5.12.0"}
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-PRECISIONS["int8"] = torch.float32  # for all but the products in a photo tower
+PRECISIONS["int8"] = torch.float32  # for all but the products of linear layers
 
 FEWEST_ROWS = 4  # for a single row, MKL is the quicker
-
-LEAST_GELU = -0.17
 
 
 def check_libraries() -> None:
@@ -62,18 +60,10 @@ def choose_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     return torch.float16
 
 
-def has_quick_int8() -> bool:
-    """Return whether the CPU has instructions for int8 products."""
-    return bool(cpu_features().get("avx512_vnni"))
-
-
-def choose_int8(device: torch.device, precision: str, has_int8: bool, encoder: str) -> bool:
-    """Return whether an encoder multiplies in int8. `fastest` takes that in place of float32 where it is quicker."""
-    possible = has_int8 and device.type == "cpu"
-    if precision == "int8" and not possible:
-        raise NesError(f"int8 is for aligned and transformers encoders on a CPU, not for {encoder} on {device.type}.")
-    quicker = possible and choose_dtype(device, precision) == torch.float32 and has_quick_int8()
-    return precision == "int8" or (precision == "fastest" and quicker)
+def choose_int8(device: torch.device, precision: str) -> bool:
+    """Return whether to multiply in int8. `fastest` does so where that is quicker, and so not beside AMX's bfloat16."""
+    is_wanted = precision == "int8" or (precision == "fastest" and not cpu_features().get("amx_bf16"))
+    return is_wanted and device.type == "cpu" and has_int8_product()
 
 
 class OneDnnMatmul(TorchFunctionMode):
@@ -98,53 +88,3 @@ def onednn_matmul(device: torch.device, dtype: torch.dtype) -> AbstractContextMa
     cpu = cpu_features()
     gains = str(cpu.get("cpu_name")).startswith("AMD") and cpu.get("avx512_f") and torch.backends.mkldnn.is_available()
     return OneDnnMatmul() if gains and (device.type, dtype) == ("cpu", torch.float32) else nullcontext()
-
-
-def _rounded(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Integers, and each row's step. With one step for all rows, DINOv2's few huge tokens would erase the others."""
-    steps = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-12) / 127
-    return (rows / steps).round_().to(torch.int8), steps
-
-
-class Int8Linear(nn.Module):
-    """A linear layer that rounds its weights and its input to 8 bits, row by row."""
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self.weight, self.bias = layer.weight, layer.bias  # some models read these directly
-        self.integers, self.steps = _rounded(layer.weight.detach())
-
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        """Return the layer's output in float32."""
-        integers, steps = _rounded(hidden.reshape(-1, hidden.shape[-1]))
-        output = torch._int_mm(integers, self.integers.T).float().mul_(self.steps.T)
-        output = output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
-        return output.view(*hidden.shape[:-1], -1)
-
-
-class Int8Mlp(nn.Module):
-    """A transformer layer's two linear layers in 8 bits, with the GELU between them."""
-
-    def __init__(self, first: nn.Linear, second: nn.Linear) -> None:
-        super().__init__()
-        self.first, self.bias = Int8Linear(first), second.bias
-        self.integers, self.steps = _rounded(second.weight.detach())
-        self.sums = self.integers.sum(1).float()
-
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        """Return the output in float32. A GELU is hardly ever negative, so all 255 levels lie above its least value."""
-        # The exact GELU is within rounding of the tanh form, and on a CPU five times as quick.
-        active = nn.functional.gelu(self.first(hidden)).flatten(0, -2).sub_(LEAST_GELU)
-        steps = active.amax(1, keepdim=True).clamp_(min=1e-6) / 255
-        integers = active.div_(steps).sub_(128).round_().to(torch.int8)
-        output = torch._int_mm(integers, self.integers.T).float().mul_(steps)
-        output = output.addr_(128 * steps[:, 0] + LEAST_GELU, self.sums)
-        return torch.addcmul(self.bias, output, self.steps.T, out=output).view_as(hidden)
-
-
-def use_int8(model: nn.Module, spared: tuple[str, ...] = ()) -> nn.Module:
-    """Replace a model's linear layers, but for those in a module of a `spared` name, and return it."""
-    for name, layer in list(model.named_modules()):
-        if type(layer) is nn.Linear and set(name.split(".")).isdisjoint(spared):
-            model.set_submodule(name, Int8Linear(layer))
-    return model

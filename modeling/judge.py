@@ -116,6 +116,9 @@ class Judge:
         names, weights, taught = self.name_evidence(draft), self.settings.confidence or {}, self.memory.taught_names
         known = dict.fromkeys(taught.terms.forms if taught else (), self.settings.least_listed_chance)
         known |= {taught.names[row].name: chance for row, chance in draft.recalled.names if taught}
+        # An everyday word that is also some thing's own name is judged as before in the photos of other things.
+        everyday = {name: self.memory.names.lookup(name) for name in (taught.own if taught else ())}
+        known = {name: chance for name, chance in known.items() if not everyday.get(name)}
         known |= {one.name: one.chance for one in draft.recalled.subjects if one.chance is not None}
         evidence = cache(lambda: self.evidence(draft))
 
@@ -123,6 +126,7 @@ class Judge:
         def chance(name: str) -> float:
             if name in known:
                 return known[name]
+            name = everyday.get(name) or name
             if names and names.model_of(name) in weights:
                 own = calibrated(weights, names.model_of(name), names.signals(name))
             else:

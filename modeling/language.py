@@ -42,7 +42,10 @@ class Language:
     counts = frozenset(words_of("two three four five six seven eight nine ten several many group couple pair herd"))
     articles = frozenset(("a", "an", "the", "some"))
     living = ("person", "animal")
+    human = ("person", "body part")  # the roots of the lexicon that a photo of someone falls under
     anyone = "person"  # the name that says neither age nor sex
+    ages_and_sexes = frozenset(("man", "woman", "child", "baby"))  # and the names under those
+    person_cues = ("face", "hair", "leg", "foot", "piece of clothing")  # which tell how much of a person shows
     words_without_detail = _FUNCTION_WORDS | {"photo", "photograph", "picture", "image", "here"}
 
     def plurals(self, noun: str) -> list[str]:
@@ -99,6 +102,10 @@ class Language:
             if re.match("(?!eu|uni|uk|us[eu]|ut|one)[aeiouàáâäèéêíîóôöúü]|h(?:our|onest|eir)", name.lower())
             else "a"
         )
+
+    def is_determined(self, name: str) -> bool:
+        """Return whether a name has its own article or possessive, as "Rex the dog" and "Anna's mug" do."""
+        return not {"a", "an", "the", "my", "our", "s"}.isdisjoint(words_of(name))
 
     def looks_like_verb(self, word: str) -> bool:
         """Return whether a word that is no noun ends as a verb does."""

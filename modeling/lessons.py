@@ -1,7 +1,7 @@
-"""What a model was taught without training: names and sentences, and their place in a checkpoint."""
+"""What a model was taught without training: names, examples and sentences, and their place in a checkpoint."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import pad
 
 from .configuration_nes import LessonSettings
+from .examples import Example, Examples
 from .language import ENGLISH
 from .storage import FORMAT_VERSION, check_version, read_json, write_json
-from .terms import Rarity, TermList, Vocabulary, count_ngrams, words_of
+from .terms import Mention, Rarity, TermList, Vocabulary, count_ngrams, words_of
 
 FOLDER, RECORD, TENSORS = "taught", "lessons.json", "lessons.safetensors"
 
@@ -24,6 +26,32 @@ class Name(NamedTuple):
     name: str
     parent: str = ""
     description: str = ""
+
+
+class OwnName(NamedTuple):
+    """A name that only its examples can find: how a sentence has it, and what sort of name it is."""
+
+    phrase: str
+    is_person: bool = False
+    is_everyday: bool = False  # then a text that has it means the everyday thing
+
+
+class NameTerms(TermList):
+    """Taught names. Those without an article count only with their capital: a biscuit is not Biscuit."""
+
+    def __init__(self, names: Iterable[str], proper: Collection[str]) -> None:
+        plurals = {name: [] if name in proper else ENGLISH.plurals(" ".join(words_of(name))) for name in names}
+        super().__init__({name: [name, *own] for name, own in plurals.items()})
+        self.proper = proper
+
+    def lookup(self, name: str) -> str | None:
+        """Return the taught name that some words are, or None."""
+        term = super().lookup(name)
+        return None if term in self.proper and name.islower() and " " not in name else term
+
+    def mentions(self, text: str) -> list[Mention]:
+        """Return the taught names in a text, from left to right."""
+        return [found for found in super().mentions(text) if self.lookup(text[found.start : found.end])]
 
 
 class Match(NamedTuple):
@@ -48,6 +76,22 @@ class TaughtNames:
     parent_vectors: torch.Tensor  # (parents, width), in the order of `parents`
     hubness: torch.Tensor  # (names,)
     vocabulary: Vocabulary
+    examples: Examples | None = None
+    own: dict[str, OwnName] = field(default_factory=dict)
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """Each name's row."""
+        return {name.name: row for row, name in enumerate(self.names)}
+
+    @cached_property
+    def example_rows(self) -> dict[int, list[int]]:
+        """For the row of each name that has examples, theirs."""
+        rows, found = {tuple(words_of(name.name)): row for row, name in enumerate(self.names)}, dict[int, list[int]]()
+        for number, example in enumerate(self.examples.rows if self.examples else ()):
+            if example.name:
+                found.setdefault(rows[tuple(words_of(example.name))], []).append(number)
+        return found
 
     @cached_property
     def parents(self) -> dict[str, int]:
@@ -57,39 +101,72 @@ class TaughtNames:
     @cached_property
     def terms(self) -> TermList:
         """The names as a term list, which finds them in a text."""
-        keys = {name.name: " ".join(words_of(name.name)) for name in self.names}
-        return TermList({name: [name, *ENGLISH.plurals(key)] for name, key in keys.items()})
+        proper = {name for name, own in self.own.items() if own.phrase == name}
+        everyday = {name for name, own in self.own.items() if own.is_everyday}
+        return NameTerms((name for name in self.rows if name not in everyday), proper)
 
     @cached_property
     def _rivals(self) -> torch.Tensor:
-        return self.vocabulary.vectors[[not self.terms.lookup(noun) for noun in self.vocabulary.names]]
+        taught = (self.terms.lookup(noun) for noun in self.vocabulary.names)
+        return self.vocabulary.vectors[[not name or name in self.own for name in taught]]
 
     def vector_of(self, word: str) -> torch.Tensor | None:
-        """Return the vector of a name or a parent, or None for any other word."""
-        if word in self.terms.forms:
-            return self.vectors[list(self.terms.forms).index(word)]
+        """Return the vector of a name or a parent, or None for any other word. A thing's own name has its parent's."""
+        if word in self.rows:
+            row = self.rows[word]
+            return self.parent_vectors[self.parents[self.names[row].parent]] if word in self.own else self.vectors[row]
         return self.parent_vectors[self.parents[word]] if word in self.parents else None
 
     def stand_in(self, row: int) -> str:
         """Return the everyday noun for a name's thing: its parent or last word, or else the nearest noun."""
         name, vocabulary = self.names[row], self.vocabulary
+        if name.name in self.own:
+            return name.parent
         known = (vocabulary.terms.lookup(word) for text in name[1::-1] for word in (text, *words_of(text)[-1:]))
         nearest = (vocabulary.centred @ (self.vectors[row] - vocabulary.centre)).argmax()
         return next(filter(None, known), vocabulary.names[int(nearest)])
 
+    def own_log_odds(self, photos: torch.Tensor, row: int, settings: LessonSettings) -> torch.Tensor:
+        """Return the log odds that each photo shows what the examples of a name do, (photos,)."""
+        assert self.examples
+        is_person = self.own.get(self.names[row].name, OwnName("")).is_person
+        least = settings.least_person_likeness if is_person else settings.least_likeness
+        return (self.examples.likeness(photos, self.example_rows[row], settings) - least) / settings.likeness_softness
+
+    def kind_bonus(self, photos: torch.Tensor, row: int, settings: LessonSettings) -> torch.Tensor:
+        """Return the logits that a kind's name gains from each photo's likeness to its examples, (photos,)."""
+        assert self.examples
+        likeness = self.examples.likeness(photos, self.example_rows[row], settings)
+        return settings.likeness_lead * (likeness - settings.kind_likeness).clamp(min=0)
+
+    def _chances_by_words(
+        self, photos: torch.Tensor, logits: torch.Tensor, settings: LessonSettings, temperature: float
+    ) -> torch.Tensor:
+        """The names' shares of a photo beside the best one's parent and the best everyday noun."""
+        best = [self.names[row] for row in logits.argmax(1).tolist()]
+        parents = self.parent_vectors[[self.parents[name.parent] for name in best]]
+        columns = [logits, (photos * parents).sum(1, keepdim=True) / temperature + settings.parent_lead]
+        if len(self._rivals):
+            columns.append((photos @ self._rivals.T).amax(1, keepdim=True) / temperature + settings.everyday_lead)
+        return torch.cat(columns, 1).softmax(1)[:, : len(self.names)]
+
     def recognise(
         self, photos: torch.Tensor, settings: LessonSettings, temperature: float, domain_only: bool = False
     ) -> list[list[Match]]:
-        """Return the likeliest names for each photo's features (photos, width), best first."""
+        """Return the likeliest names for each photo's features (photos, width), best first.
+
+        Particular things come first, by their examples alone. Kinds share what is left, by words and any examples.
+        """
         logits = (photos @ self.vectors.T - self.hubness) / temperature
-        columns = [logits]
-        if not domain_only:
-            best = [self.names[row] for row in logits.argmax(1).tolist()]
-            parents = self.parent_vectors[[self.parents[name.parent] for name in best]]
-            columns.append((photos * parents).sum(1, keepdim=True) / temperature + settings.parent_lead)
-            if len(self._rivals):
-                columns.append((photos @ self._rivals.T).amax(1, keepdim=True) / temperature + settings.everyday_lead)
-        top = torch.cat(columns, 1).softmax(1)[:, : len(self.names)].topk(min(settings.listed_names, len(self.names)))
+        odds = torch.full_like(logits, -torch.inf)
+        for row in self.example_rows:
+            if self.names[row].name in self.own:
+                logits[:, row], odds[:, row] = -torch.inf, self.own_log_odds(photos, row, settings)
+            else:
+                logits[:, row] += self.kind_bonus(photos, row, settings)
+        own, left = pad(odds, (0, 1)).softmax(1).tensor_split([-1], 1)
+        kinds = logits.softmax(1) if domain_only else self._chances_by_words(photos, logits, settings, temperature)
+        top = (own + left * kinds.nan_to_num()).topk(min(settings.listed_names, len(self.names)))
         return [
             [
                 Match(row, chance)
@@ -176,11 +253,17 @@ class TaughtSentences:
 
 @dataclass
 class Lesson:
-    """One list of names, or one corpus with the names found in it. `source` is a digest of where it was read."""
+    """A list of names, or a corpus or some examples with their names. `source` is a digest of where it was read."""
 
     source: str
     names: list[Name] = field(default_factory=list)
     sentences: dict[str, int] = field(default_factory=dict)  # how often each was given
+    examples: list[Example] = field(default_factory=list)
+
+    @property
+    def kind(self) -> str:
+        """What it is a lesson of: sentences, examples or names."""
+        return "sentences" if self.sentences else "examples" if self.examples else "names"
 
 
 def count_sentences(lessons: Sequence[Lesson]) -> dict[str, int]:
@@ -197,6 +280,7 @@ class Lessons:
     sentences: TaughtSentences | None = None
     domain_only: bool = False
     trained_decoder: bool = False  # whether the decoder can write such sentences itself
+    examples: Examples | None = None
 
     def save(self, folder: Path) -> None:
         """Write the lessons into a new folder."""
@@ -206,9 +290,13 @@ class Lessons:
             tensors |= {"names": names.vectors, "parents": names.parent_vectors, "name_hubness": names.hubness}
         if sentences := self.sentences:
             tensors |= {"sentences": sentences.vectors, "sentence_hubness": sentences.hubness}
+        if examples := self.examples:
+            tensors["examples"] = torch.stack([example.vector for example in examples.rows])
+            tensors |= {} if examples.centre is None else {"photo_centre": examples.centre}
         save_file({key: tensor.half().contiguous() for key, tensor in tensors.items()}, folder / TENSORS)
         switches = {"domain_only": self.domain_only, "trained_decoder": self.trained_decoder}
-        texts = {"names": names.names if names else [], "given": list(map(vars, self.given))}
+        given = [vars(lesson) | {"examples": [one[1:] for one in lesson.examples]} for lesson in self.given]
+        texts = {"names": names.names if names else [], "own_names": names.own if names else {}, "given": given}
         write_json(folder / RECORD, {"format_version": FORMAT_VERSION, **switches, **texts})
 
     @classmethod
@@ -217,14 +305,17 @@ class Lessons:
         record = read_json(folder / RECORD)
         check_version(record.get("format_version"), folder)
         tensors = {key: tensor.float() for key, tensor in load_file(folder / TENSORS).items()}
-        given = [
-            Lesson(row["source"], [Name(*name) for name in row["names"]], row["sentences"]) for row in record["given"]
-        ]
+        given, vectors = [], iter(tensors.get("examples", ()))
+        for row in record["given"]:
+            examples = [Example(next(vectors), *example) for example in row.get("examples", ())]
+            given.append(Lesson(row["source"], [Name(*name) for name in row["names"]], row["sentences"], examples))
         lessons = cls(given, domain_only=record["domain_only"], trained_decoder=record["trained_decoder"])
+        if examples := [example for lesson in given for example in lesson.examples]:
+            lessons.examples = Examples(examples, tensors.get("photo_centre"))
         if names := [Name(*name) for name in record["names"]]:
-            lessons.names = TaughtNames(
-                names, tensors["names"], tensors["parents"], tensors["name_hubness"], vocabulary
-            )
+            own = {name: OwnName(*facts) for name, facts in record.get("own_names", {}).items()}
+            stored = tensors["names"], tensors["parents"], tensors["name_hubness"]
+            lessons.names = TaughtNames(names, *stored, vocabulary, lessons.examples, own)
         if counts := count_sentences(given):
             lessons.sentences = TaughtSentences(counts, tensors["sentences"], tensors["sentence_hubness"])
         return lessons

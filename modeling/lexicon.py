@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import embedding_bag, linear
 
 from .errors import NesError
+from .hardware import onednn_matmul
 from .language import ENGLISH
 from .storage import read_json, write_json
 from .terms import TermList
 
 LEXICON_FILES = _RECORD, _TENSORS = "lexicon/names.json", "lexicon/vectors.safetensors"
 LEAST_SHARE = 1e-6
+LEAST_LOG_SHARE = -60.0  # lower ones would give denormal numbers, which are slow
 
 
 class Lexeme(NamedTuple):
@@ -67,14 +70,14 @@ class NameTree:
 
     @cached_property
     def _descent(self) -> tuple[torch.Tensor, ...]:
-        """The rows of every name and of each of its ancestors, itself included, as pairs."""
-        pairs = [(row, self.rows[above]) for name, row in self.rows.items() for above in self.lineage(name)]
-        return torch.tensor(pairs).unbind(1)
+        """The rows of every name and of each name under it, itself included, as sorted pairs."""
+        pairs = [(self.rows[above], row) for name, row in self.rows.items() for above in self.lineage(name)]
+        return torch.tensor(sorted(pairs)).T.contiguous().unbind()
 
     @cached_property
     def sizes(self) -> torch.Tensor:
         """How many names each name stands for."""
-        return self._descent[1].bincount()
+        return self._descent[0].bincount()
 
     def lineage(self, name: str) -> list[str]:
         """Return a name, its parent, and so on up to its root."""
@@ -82,9 +85,12 @@ class NameTree:
 
     def shares(self, views: torch.Tensor, temperature: float) -> Shares:
         """Return the names' shares of a photo, from the vectors of its whole and its regions, (1 + regions, width)."""
-        logits, (own, above) = self.vectors @ views.T / temperature, self._descent
+        with onednn_matmul(views.device, views.dtype):
+            logits = linear(self.vectors, views / temperature, None)
         log_totals = logits.logsumexp(0)
-        summed = torch.zeros_like(logits).index_add_(0, above, (logits - log_totals).exp()[own]).clamp_(LEAST_SHARE, 1)
+        own = (logits - log_totals).clamp_(min=LEAST_LOG_SHARE).exp_()
+        starts = self.sizes.cumsum(0) - self.sizes
+        summed = embedding_bag(self._descent[1], own, starts, mode="sum").clamp_(LEAST_SHARE, 1)
         regions = summed[:, min(1, len(views) - 1) :]
         return Shares(summed[:, 0].clone(), regions.amax(1), regions.mean(1), logits[:, 0].clone(), log_totals)
 

@@ -36,6 +36,7 @@ class Subject(NamedTuple):
     phrase: str
     chance: float | None = None  # if it was taught
     stand_in: str = ""  # then also the everyday noun that a decoder reads which has not learnt to copy names
+    is_own: bool = False  # whether it is a particular thing's name, for which every decoder reads that noun
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Recollection:
     kept: Scores = field(default_factory=dict)
     rejected: Scores = field(default_factory=dict)
     names: list[Match] = field(default_factory=list)  # the likeliest taught ones
+    denied: list[str] = field(default_factory=list)  # what the user took out of a like photo's caption
     things: Shares | None = None  # of the lexicon
     places: Shares | None = None
     subjects: list[Subject] = field(default_factory=list)  # the taught first, and then from narrow to broad
@@ -203,6 +205,12 @@ class Memory:
         lexeme = self.lexicon.lexeme(name) if self.lexicon else None
         return lexeme.phrase if lexeme else self.language.phrase_of(name)
 
+    def is_everyday(self, name: str, phrase: str) -> bool:
+        """Return whether a name, as a phrase has it, is a known noun: "a biscuit" and "rice" are, "Biscuit" is not."""
+        listed = self.names.lookup(name)
+        is_bare = name.islower() and (self.language.is_plural(name) or self.phrase_of(listed or name) == name)
+        return bool(listed) and (name != phrase or is_bare)
+
     def vectors_of(self, names: Sequence[str]) -> torch.Tensor:
         """Return the names' vectors, (names, width). Only one that is stored nowhere takes the text tower."""
 
@@ -289,7 +297,8 @@ class Memory:
         together = sum(match.chance for match in matches if names.names[match.row].parent == parent)
         said = {name: chance} if singled_out(matches, self.settings) else {}
         said |= {parent: together} if together >= self.settings.least_parent_chance and parent != name else {}
-        return [Subject(word, self.phrase_of(word), likely, stand_in) for word, likely in said.items()]
+        phrases = {word: names.own[word].phrase if word in names.own else self.phrase_of(word) for word in said}
+        return [Subject(word, phrase, said[word], stand_in, word in names.own) for word, phrase in phrases.items()]
 
     def _add_lessons(self, recalled: Sequence[Recollection], lessons: Lessons) -> None:
         settings, vectors = self.settings, vectors_of([one.photo for one in recalled])
@@ -297,6 +306,9 @@ class Memory:
             found = lessons.names.recognise(vectors, settings, self.temperature, lessons.domain_only)
             for one, matches in zip(recalled, found, strict=True):
                 one.names = matches
+        if lessons.examples:
+            for one in recalled:
+                one.denied = lessons.examples.denied(one.photo.vector, settings)
         if lessons.sentences:
             for one in recalled:
                 near = lessons.sentences.retrieve(one.photo.vector, settings, self.temperature)

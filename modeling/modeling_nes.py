@@ -12,9 +12,8 @@ from .checkpoint import NesPreTrainedModel
 from .configuration_nes import NesConfig
 from .decoder import build_decoder, caption_states, pad_tokens, summed_loss
 from .detection import Verdicts
-from .encoders import Encoder
 from .errors import NesError
-from .features import PhotoFeatures, are_blank, encode_photos
+from .features import PhotoFeatures, encode, features_of
 from .judge import Description
 from .memory import Recollection
 from .photos import PhotoSource, load_photo
@@ -22,7 +21,7 @@ from .pipeline_nes import NesPipeline  # noqa: F401  (transformers fetches only 
 from .prefix import Fusion, Mapper, Suppression
 from .processing_nes import as_list
 from .storage import check_version
-from .writer import Draft, Options
+from .writer import Draft, Options, Writer
 
 
 @dataclass
@@ -69,14 +68,11 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         self, pixel_values: torch.Tensor, retrieval_pixel_values: torch.Tensor | None = None
     ) -> list[PhotoFeatures]:
         """Return each photo's features, with its regions if they will be judged."""
-        encoder = self.encoder
-
-        def embed(by: Encoder, with_regions: bool) -> torch.Tensor:
-            pixels = pixel_values if by is encoder or retrieval_pixel_values is None else retrieval_pixel_values
-            return by.project(by.encode_regions(pixels) if with_regions else by.encode_pixels(pixels)[:, None])
-
-        blank = are_blank(pixel_values, self.config.blank_range)
-        return encode_photos(embed, encoder, self.retrieval_encoder, self.memory.is_judged, blank)
+        encoder, other = self.encoder, self.retrieval_encoder
+        pixels = pixel_values if retrieval_pixel_values is None else retrieval_pixel_values
+        queries = [None] * len(pixels) if other is encoder else encode(other, pixels, False)
+        pairs = zip(encode(encoder, pixel_values, self.memory.is_judged), queries, strict=True)
+        return [features_of(own, query, encoder, self.config.blank_range) for own, query in pairs]
 
     def map_to_prefix(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         """Equations 2 and 3: fuse each embedding with its retrieved captions, and map that to the prefix."""
@@ -128,9 +124,10 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         for draft, photo in zip(drafts, photos if options.verify and photos else (), strict=False):
             image = load_photo(photo, self.min_side(verify=True))
             draft.verdicts = Verdicts(self.detector, image, self.memory.nouns, options.constraints.required)
-        for draft in drafts if options.verify or options.constraints else ():
-            draft.revise_entities(self.memory)
         for draft in drafts:
+            draft.heed_corrections(self.memory.language)
+            if options.verify or draft.constraints:
+                draft.revise_entities(self.memory)
             self.judge.sort_names(draft)
         return drafts
 
@@ -149,11 +146,15 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
 
     @torch.no_grad()
     def describe(
-        self, recalled: Sequence[Recollection], options: Options, photos: Sequence[PhotoSource] | None = None
+        self,
+        recalled: Sequence[Recollection],
+        options: Options,
+        photos: Sequence[PhotoSource] | None = None,
+        writer: Writer | None = None,
     ) -> list[list[Description]]:
         """Take the steps that follow recalling, and return each photo's descriptions. Only `verify` needs `photos`."""
         drafts = self.start_drafts(recalled, options, photos)
-        self.writer.write(drafts, options)
+        (writer or self.writer).write(drafts, options)
         self.choose(drafts, options)
         return self.report(drafts, options)
 

@@ -4,23 +4,36 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
-from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel
+from transformers import GenerationConfig, GPT2LMHeadModel, LogitsProcessorList, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .constraints import Constrained, Constraints, Spellings
 from .datastore import Entry
-from .decoder import Guide, continue_prompts, pad_tokens, token_rarity
+from .decoder import Guide, continue_prompts, in_int8, pad_tokens, token_rarity
 from .errors import NesError
-from .hardware import onednn_matmul
+from .hardware import choose_int8, onednn_matmul
 from .memory import Memory, Recollection
 from .processing_nes import NesProcessor
 from .prompts import Prompt, full_prompts, named_captions, plain_prompts
+from .storage import digest
 from .writer import NO_CANDIDATE, Draft, Options, Writer
+
+
+class Continuation(NamedTuple):
+    """What the decoder wrote, and whether it ended that before the token limit."""
+
+    text: str
+    has_ended: bool
+
+
+def mark_of(module: torch.nn.Module) -> str:
+    """Return a digest of a sample of a module's weights, which any training changes."""
+    return digest(*(weight.detach().flatten()[::251].float().cpu().numpy().tobytes() for weight in module.parameters()))
 
 
 class NesWriter(Writer):
@@ -29,6 +42,16 @@ class NesWriter(Writer):
     def __init__(self, model: PreTrainedModel, memory: Memory, processor: NesProcessor) -> None:
         self.model, self.memory, self.settings = model, memory, memory.settings
         self.processor, self.tokenizer = processor, processor.tokenizer
+        self._twin: tuple[str, GPT2LMHeadModel] | None = None
+
+    def _decoder(self) -> GPT2LMHeadModel:
+        """The decoder, or its twin in int8, which is made again once training has changed the weights."""
+        model, decoder = self.model, self.model.decoder
+        if model.dtype != torch.float32 or not choose_int8(model.device, self.settings.writer_precision):
+            return decoder
+        if not self._twin or self._twin[0] != mark_of(decoder):
+            self._twin = mark_of(decoder), in_int8(decoder)
+        return self._twin[1]
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
         return [tokens[:-1] for tokens in self.processor.encode(texts)]
@@ -119,22 +142,30 @@ class NesWriter(Writer):
         prompt = inputs["prompt_ids"].to(model.device), inputs["prompt_mask"].to(model.device)
         with onednn_matmul(model.device, model.dtype):
             prefix, _ = model.suppress(model.map_to_prefix(inputs), inputs)
-            return continue_prompts(model.decoder, prefix, *prompt, settings, self.guide(recalled), **arguments)
+            return continue_prompts(self._decoder(), prefix, *prompt, settings, self.guide(recalled), **arguments)
+
+    def continuations(
+        self, recalled: Sequence[Recollection], options: Options, constraints: Sequence[Constraints]
+    ) -> list[list[Continuation]]:
+        """Return what the decoder writes after each recollection's opening."""
+        ids = self.decode(recalled, options, constraints)
+        texts, ended = self.tokenizer.batch_decode(ids, skip_special_tokens=True), ids == self.tokenizer.eos_token_id
+        written, each = list(map(Continuation, texts, ended.any(1).tolist())), len(texts) // len(recalled)
+        return [written[start : start + each] for start in range(0, len(written), each)]
 
     def add_decoded(self, jobs: Sequence[tuple[Draft, Prompt]], options: Options) -> None:
         """Add to each draft what the decoder writes from its prompt."""
         if not jobs:
             return
         recalled = [prompt.applied_to(draft.recalled) for draft, prompt in jobs]
-        ids = self.decode(recalled, options, [prompt.constraints_after(draft.constraints) for draft, prompt in jobs])
-        texts, ended = self.tokenizer.batch_decode(ids, skip_special_tokens=True), ids == self.tokenizer.eos_token_id
-        for row, rest in enumerate(texts):
-            draft, prompt = jobs[row // (len(texts) // len(jobs))]
-            if prompt.opening and rest[:1].isalnum():  # it made another word of the name
-                continue
-            draft.add([text := " ".join((prompt.opening + rest).split())])
-            if not (ended[row].any() or text.endswith((".", "!", "?"))):
-                draft.cut.add(draft.constraints.as_typed(text))
+        constraints = [prompt.constraints_after(draft.constraints) for draft, prompt in jobs]
+        for (draft, prompt), written in zip(jobs, self.continuations(recalled, options, constraints), strict=True):
+            for rest, has_ended in written:
+                if prompt.opening and rest[:1].isalnum():  # it made another word of the name
+                    continue
+                draft.add([text := " ".join((prompt.opening + rest).split())])
+                if not (has_ended or text.endswith((".", "!", "?"))):
+                    draft.cut.add(draft.constraints.as_typed(text))
 
     def _add_in_domain(self, draft: Draft, options: Options) -> None:
         """The nearest taught sentences, and what a decoder that was trained on them writes from those."""

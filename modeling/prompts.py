@@ -41,10 +41,8 @@ def varied_prompts(recalled: Recollection, most: int, retrieved: int, denied: Se
 
 def _opening_with(subject: Subject, draft: Draft, memory: Memory) -> Prompt:
     """A decoder that has not learnt to copy names goes on from an everyday noun, which the name stands for."""
-    language, read = (
-        memory.language,
-        subject.name if memory.settings.plain_template else subject.stand_in or subject.name,
-    )
+    language, copies = memory.language, memory.settings.plain_template and not subject.is_own
+    read = subject.name if copies else subject.stand_in or subject.name
     others = (name for name in draft.recalled.kept if name not in (read, *(one.name for one in draft.subjects)))
     entities = [read, *(name for name in others if read not in memory.lineage(name))]
     # Where a person holds or uses the thing, the decoder is left to find the thing's place in the sentence.
@@ -105,7 +103,14 @@ def plain_prompts(draft: Draft, memory: Memory, length: str | None) -> list[Prom
         forms = list(map(evidence.usual_form, others))
         lists += [(phrase, *forms[:count]) for count in (1, most if lead in (*people[:1], *things[:1]) else 1) if forms]
     opening = memory.language.opening_with
-    return [Prompt(entities, opening(entities[0]), is_plain=True) for entities in dict.fromkeys(lists)]
+    prompts = [Prompt(entities, opening(entities[0]), is_plain=True) for entities in dict.fromkeys(lists)]
+    if not ((own := draft.taught) and own.is_own):
+        return prompts
+    # A particular thing goes with whatever goes with its kind.
+    read, kinds = memory.phrase_of(own.stand_in), {own.stand_in, *(one.name for one in draft.subjects)}
+    others = [name for name in things if name not in kinds and evidence.go_together(own.stand_in, name)]
+    forms = map(evidence.usual_form, _unrelated([own.stand_in, *others], memory)[1:most])
+    return prompts + [Prompt((read, form), opening(own.phrase), True, opening(read)) for form in forms]
 
 
 def named_captions(draft: Draft, memory: Memory) -> list[str]:

@@ -13,8 +13,7 @@ from .memory import Memory, Recollection, word_shares
 from .objects import kind_of
 from .terms import words_of
 
-# The logistic models: one for each kind of name, that a caption is true, and that a true one names the subject.
-NAME_MODELS, TRUE, RIGHT = ("thing", "person", "place", "word"), "true", "right"
+TRUE, RIGHT = "true", "right"  # the logistic models that a caption is true, and that a true one names the subject
 RARE = 0.01  # what is added to a share of the retrieved captions before its logarithm is taken
 RIVAL_SHARE = 0.05  # of the retrieved captions, which makes a name a rival of the others of its kind
 
@@ -60,8 +59,10 @@ class NameEvidence:
         return [place for place in climbed if place.parent]
 
     def model_of(self, name: str) -> str:
-        """Return which of the NAME_MODELS judges a name."""
+        """Return which logistic model judges a name: thing, person, age_or_sex, place or word."""
         if name in self.lexicon.things.rows:
+            if self.memory.language.ages_and_sexes.intersection(self._above(name)):
+                return "age_or_sex"
             return "person" if self.is_person(name) else "thing"
         return "place" if name in self.lexicon.places.rows else "word"
 
@@ -139,6 +140,14 @@ class NameEvidence:
         leads = cosines / (self.settings.naming_softness * self.memory.temperature) - self.things.log_totals
         return {"lead": float(leads[0]), "region_lead": float(leads.max()), "mean_lead": float(leads.mean())}
 
+    def _cue_signals(self) -> Signals:
+        """Legs alone look like a man's or a woman's to the encoder, but they show neither."""
+        rows, signals = self.lexicon.things.rows, {}
+        for cue in filter(rows.__contains__, self.memory.language.person_cues):
+            signals[f"log_share_of_{cue}"] = math.log(self.things.whole[rows[cue]])
+            signals[f"log_region_share_of_{cue}"] = math.log(self.things.best_region[rows[cue]])
+        return signals
+
     def signals(self, name: str) -> Signals:
         """Return the signals that a name's model weighs."""
         model, (things, places), above = self.model_of(name), self.lexicon, self._above(name)
@@ -149,6 +158,7 @@ class NameEvidence:
         else:
             own = self._tree_signals(name, things, self.things)
             own["place_share"] = float(self.places.whole[places.rows[name]]) if name in places.rows else 0.0
+            own |= self._cue_signals() if self.is_person(name) else {}
         retrieved = {
             "wide_share": self.wide[name],
             "log_wide_share": math.log(self.wide[name] + RARE),

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-from .constraints import Constraints
+from .constraints import Constraints, holds
 from .detection import Verdicts
 from .domain import Supported
 from .errors import NesError
 from .evidence import Evidence
+from .language import Language
 from .memory import Memory, Recollection, Subject
 from .truth import NameEvidence
 
@@ -89,6 +90,14 @@ class Draft:
         return self.taught or next(
             (one for one in self.subjects if self.likely.get(one.name, 0) > self.least_told), None
         )
+
+    def heed_corrections(self, language: Language) -> None:
+        """Forbid what the user took out of a like photo's caption, unless the constraints or its name hold that."""
+        constraints, names = self.constraints, (one.name for one in self.subjects if one.chance is not None)
+        wanted = " , ".join([*constraints.required, constraints.opening, *names])
+        for forms in map(language.inflections, self.recalled.denied):
+            if not any(holds(wanted, form) for form in forms):
+                self.constraints = self.constraints.also_forbidding(frozenset(forms))
 
     def bars(self, text: str) -> bool:
         """Return whether the text names something forbidden or denied."""

@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from nes_hf.data.pairs import read_pairs
-from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.photos import photo_vectors
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.language import ENGLISH
@@ -19,7 +20,7 @@ ENCODERS = ("google/siglip-base-patch16-224", "google/siglip2-base-patch16-224")
 
 def finds_own(encoder: Encoder, photos: Sequence[Path], texts: Sequence[str]) -> torch.Tensor:
     """Return 100 for each photo whose own text is nearer to it than any other photo's, and 0 for the others."""
-    vectors = encoder.project(encode_photo_files(encoder, photos, regions=True)[:, 0])
+    vectors = photo_vectors(encoder, photos)
     nearest = (vectors @ embed_captions(encoder, texts, exact=True).float().T).argmax(1).tolist()
     return torch.tensor([100.0 * (texts[row] == own) for row, own in zip(nearest, texts, strict=True)])
 

@@ -209,6 +209,29 @@ def test_many_photos_show_progress_and_fit_a_phone(page, photos, captioner, monk
     page.set_viewport_size({"width": 1280, "height": 720})
 
 
+def test_a_correction_reaches_the_photos_of_the_same_thing_and_can_be_searched_for(page, world):
+    images = [world / "images" / f"{number}.png" for number in (4, 1, 7, 13)]  # a cat, a dog, a horse and that dog
+    drop(page, {photo.name: photo.read_bytes() for photo in images})
+    captions = page.locator(".photos figcaption")
+    expect(captions).to_contain_text(["cat", "dog", "horse", "dog"])
+    before = captions.all_inner_texts()
+    page.get_by_label("Photo to correct").click()
+    page.get_by_role("option", name="2. 1.png").click()
+    expect(page.get_by_label("Its caption")).to_have_value(before[1].splitlines()[0])
+    page.get_by_label("Its caption").fill("Biscuit on the grass.")
+    page.get_by_role("button", name="Correct", exact=True).click()
+    expect(page.locator(".note")).to_contain_text("1.png shows Biscuit")
+    expect(captions).to_contain_text(["cat", "Your caption", "horse", "Biscuit"])
+    assert captions.all_inner_texts()[::2] == before[::2]
+
+    for query, first in (("horse", "3. 7.png"), ("biscuit", "2. 1.png"), ("", "1. 4.png")):
+        page.get_by_label("Search these photos").fill(query)
+        page.get_by_role("button", name="Search", exact=True).click()
+        expect(captions.first).to_contain_text(first)
+
+    show(page, images[3], "dog")  # clearing the page forgets the correction
+
+
 def test_the_report_sorts_by_any_system_and_fits_a_phone(browser, cli, world, tmp_path):
     for name, bad in (("first", 1), ("second", 2)):
         rows = [{"image_id": n, "caption": "A zebra and a kite." if n == bad else "The grass."} for n in range(1, 37)]

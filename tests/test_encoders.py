@@ -11,11 +11,11 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 import nes_hf
-from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.embedding import embed_captions
 from nes_hf.features.folds import FoldHeads
+from nes_hf.features.tower_outputs import cached_tower_outputs
 from nes_hf.modeling.clip_encoder import ClipEncoder
 from nes_hf.modeling.datastore import build_index
-from nes_hf.modeling.hardware import Int8Linear
 from nes_hf.modeling.parts import load_encoder
 from nes_hf.modeling.photos import View
 
@@ -80,7 +80,7 @@ def test_real_clip_tells_colours_apart():
 
 def test_align_scales_held_out_pairs_to_the_papers_mean(world):
     encoder, images = load_encoder(str(world / "encoder")), [str(number) for number in range(1, 37)]
-    tower_outputs = encode_photo_files(encoder, [world / "images" / f"{image}.png" for image in images])
+    tower_outputs = cached_tower_outputs(encoder, [world / "images" / f"{image}.png" for image in images])
     photos = FoldHeads.load(world / "encoder").project(tower_outputs, images)
     cosines = (photos * embed_captions(encoder, tiny.CAPTIONS[::3] * 3)).sum(-1)
     assert cosines.mean().item() * encoder.calibration.score_scale == pytest.approx(0.8, abs=1e-3)
@@ -104,42 +104,6 @@ def test_align_takes_a_convolutional_backbone_and_several_sets(cli, world, tmp_p
         "align", *pairs, *parts, "--augment", 1, "--non-photos", 5, "--epochs", 2, "--output", tmp_path / "out"
     )
     assert status == 0 and json.loads(output)["pairs"] == 72
-
-
-def test_int8_stays_near_float32_and_has_a_cache_of_its_own(world, photos):
-    encoder, cpu = load_encoder(str(world / "encoder")), torch.device("cpu")
-    exact = encode_photo_files(encoder.place(cpu, "float32"), photos)
-    rounded = encode_photo_files(encoder.place(cpu, "int8"), photos)
-    assert 0 < (rounded - exact).norm() < 0.02 * exact.norm()
-    assert_close(encoder.place(cpu, "float32").encode_pixels(encoder.view([Image.open(photos[0])])), exact[:1])
-    with pytest.raises(nes_hf.NesError, match="int8 is for aligned and transformers encoders"):
-        ClipEncoder("RN50").place(cpu, "int8")
-
-
-@pytest.mark.parametrize("vnni", [True, False])
-def test_int8_warns_on_a_cpu_without_the_instructions(world, monkeypatch, caplog, vnni):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": vnni}, raising=False)
-    load_encoder(str(world / "encoder")).place(torch.device("cpu"), "int8")
-    assert ("far slower" in caplog.text) != vnni
-
-
-@pytest.mark.parametrize(("vnni", "bfloat16"), [(True, True), (True, False), (False, False)])
-def test_fastest_is_int8_only_where_nothing_is_quicker(world, monkeypatch, vnni, bfloat16):
-    monkeypatch.setattr(
-        torch.cpu, "get_capabilities", lambda: {"avx512_vnni": vnni, "avx512_bf16": bfloat16}, raising=False
-    )
-    encoder, cpu = load_encoder(str(world / "encoder")), torch.device("cpu")
-    assert encoder.place(cpu, "fastest").int8 == (vnni and not bfloat16)
-    assert encoder.dtype == (torch.bfloat16 if bfloat16 else torch.float32)
-    assert not encoder.place(cpu, "auto").int8 and not ClipEncoder("RN50").place(cpu, "fastest").int8
-
-
-def test_int8_keeps_small_tokens_beside_a_huge_one():
-    torch.manual_seed(0)
-    layer, tokens = torch.nn.Linear(64, 24).requires_grad_(False), torch.randn(2, 5, 64)
-    tokens[0, 0] *= 1000
-    tokens[1, 1] = 0
-    assert ((Int8Linear(layer)(tokens) - layer(tokens)).norm(dim=-1) < 0.03 * layer(tokens).norm(dim=-1)).all()
 
 
 def test_captions_are_embedded_once(world, monkeypatch):

@@ -7,25 +7,14 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import nes_hf
-from nes_hf.features.embedding import encode_photo_files
+from nes_hf.features.photos import photo_vectors
 from nes_hf.modeling.dual_encoder import merge, merge_targets, run_photo_tower
-from nes_hf.modeling.hardware import Int8Mlp
 from nes_hf.modeling.parts import load_encoder
 
 
 @pytest.fixture
 def encoder(tmp_path):
     return load_encoder(tiny.write_dual_encoder(tmp_path, "siglip"))
-
-
-def test_the_int8_mlp_keeps_small_tokens_beside_a_huge_one():
-    torch.manual_seed(0)
-    exact = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.GELU("tanh"), torch.nn.Linear(256, 64))
-    tokens = torch.randn(2, 5, 64)
-    tokens[0, 0] *= 1000
-    with torch.no_grad():
-        error = Int8Mlp(exact[0], exact[2])(tokens) - exact(tokens)
-        assert (error.norm(dim=-1) < 0.03 * exact(tokens).norm(dim=-1)).all()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -47,10 +36,10 @@ def test_merging_equal_patches_changes_nothing(encoder):
 
 
 def test_merged_photos_have_a_cache_of_their_own_and_do_not_depend_on_their_batch(encoder, photos):
-    exact = encode_photo_files(encoder, photos[:3])
-    merged = encode_photo_files(encoder.merging(4), photos[:3])
+    exact = photo_vectors(encoder, photos[:3])
+    merged = photo_vectors(encoder.merging(4), photos[:3])
     assert 0 < (merged - exact).norm() < 0.3 * exact.norm()
-    alone = encoder.encode_pixels(encoder.view([nes_hf.modeling.photos.load_photo(photos[1])]))
+    alone = encoder.embed_photos(encoder.view([nes_hf.modeling.photos.load_photo(photos[1])]))
     assert_close(alone[0], merged[1], atol=1e-4, rtol=0)
 
 

@@ -26,6 +26,7 @@ _HOMES = {
     "load_model": "hub.loading",
     "push": "hub.publishing",
     "read_labels": "evaluation.labelled",
+    "search_photos": "captioning.search",
     "synthesize": "preparation.synthesis",
     "teach": "teaching.run",
     "train": "training.run",

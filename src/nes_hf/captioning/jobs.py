@@ -146,7 +146,7 @@ class CheckJob(Job):
 
         for batch in prepared_batches(self.captioner, captioned(), batch_size, fail, verify):
             samples, prepared = zip(*batch, strict=True)
-            recalled, images = self.captioner.encode_prepared(prepared), [photo for photo, _ in prepared]
+            recalled, images = self.captioner.encode_prepared(prepared), [one.source for one in prepared]
             drafts = checker.start_drafts(recalled, Options(verify=verify), images)
             checks = checker.judge.check(drafts, read_for(checker.memory, [sample.captions for sample in samples]))
             yield [

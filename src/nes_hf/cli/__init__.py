@@ -18,7 +18,7 @@ from nes_hf.modeling.errors import NesError, printable
 
 # A command is two functions of its module: `add_NAME_flags`, and `NAME_command`, whose docstring is its help.
 COMMANDS = {
-    "captioning": ("caption", "check", "explain", "demo"),
+    "captioning": ("caption", "check", "search", "explain", "demo"),
     "teaching": ("teach", "index"),
     "training": ("train", "align", "fit-encoder", "synthesize", "counterfactuals"),
     "evaluation": ("calibrate", "evaluate", "analyse", "experiment"),
@@ -101,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         flags["rest"] = rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if command in ("caption", "check"):
+    if command in ("caption", "check", "search"):
         gc.set_threshold(100_000)  # at Python's 700, a fifth of importing torch and transformers goes on collecting
         atexit.register(gc.freeze)  # and the last collection, of all their objects, takes seconds
     try:

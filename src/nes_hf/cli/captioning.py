@@ -86,6 +86,30 @@ def check_command(**flags: Any) -> int:
     return 1 if summary.failed else 0
 
 
+def add_search_flags(parser: ArgumentParser) -> None:
+    """Add the flags of `nes-hf search`."""
+    parser.add_argument("folder", metavar="DIR", help="a folder of photos")
+    parser.add_argument("query", nargs="*", metavar="QUERY", help="a description, in which taught names may stand")
+    parser.add_argument("--top", type=shared.positive, metavar="N", help="how many photos to list (default: 10)")
+    parser.add_argument("--like", metavar="PHOTO", help="find photos that are like this one")
+    parser.add_argument("--report", metavar="F.html", help="a page that shows them")
+    parser.add_argument("--exclude", action="append", metavar="GLOB", help="leave out such files and folders")
+    parser.add_argument("--fast", action="store_true", help="encode as `caption --fast` does, and share its work")
+    shared.add_model(parser)
+    shared.add_settings(parser)
+    shared.add_hardware(parser)
+    shared.add_overwrite(parser)
+
+
+def search_command(**flags: Any) -> int:
+    """Find photos in a folder, by words or by a photo."""
+    from nes_hf.captioning.search import search_photos
+
+    found = search_photos(**flags | {"query": " ".join(flags.get("query", ()))})
+    sys.stdout.write("".join(json.dumps(row) + "\n" for row in found.rows))
+    return 1 if found.skipped else 0
+
+
 def add_explain_flags(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf explain`."""
     parser.add_argument("photo", metavar="PHOTO")

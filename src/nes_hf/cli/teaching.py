@@ -12,6 +12,8 @@ def add_teach_flags(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf teach`."""
     parser.add_argument("--terms", help="names: one a line as name,parent,description, or an export or a label file")
     parser.add_argument("--captions", help="sentences of your domain: a caption file or a Hub dataset id")
+    parser.add_argument("--examples", metavar="DIR", help="a folder of photos for each name, called by that name")
+    parser.add_argument("--corrections", metavar="OUTPUT", help="an output of `caption` in which you edited captions")
     parser.add_argument("--lessons-from", metavar="MODEL", help="teach all that another model was taught")
     parser.add_argument("--photos", help="unlabelled photos, to correct for what lies near every photo")
     parser.add_argument("--output", required=True, help="a new folder, or a taught one to add to")
@@ -25,7 +27,7 @@ def add_teach_flags(parser: ArgumentParser) -> None:
 
 
 def teach_command(**flags: Any) -> None:
-    """Teach a model new names and a new domain from words alone, with no training."""
+    """Teach a model new names and a new domain, from words, photos or corrections, with no training."""
     from nes_hf.data.folders import some
     from nes_hf.data.name_lists import with_parents
     from nes_hf.teaching.run import teach
@@ -35,11 +37,18 @@ def teach_command(**flags: Any) -> None:
         flags.pop("column", None)
     flags.pop("split", None)
     taught = teach(**flags)
-    known = f"{len(taught.names)} names and {taught.sentences} sentences"
+    for learned in taught.learned:
+        print(printable(learned))
+    photos = f", {taught.examples} examples" * bool(taught.examples)
+    known = f"{len(taught.names)} names{photos} and {taught.sentences} sentences"
     print(f"{printable(flags['output'])} knows {known}. Use it with --model.")
     if parents := Counter(name.parent for name in taught.names).most_common():
         print(f"The latest names: {with_parents(taught.names[-5:])}")
         print(f"All parents: {some([f'{parent} ({count})' for parent, count in parents])}")
+    if taught.own_names:
+        print(f"Said only of photos that are like their examples: {some(taught.own_names)}")
+    if taught.learned:
+        print("To carry that over to the other photos, caption them again with that --model and --refresh.")
     if taught.page:
         print(f"Each name's best matches are in {printable(taught.page)}.")
 

@@ -1,9 +1,14 @@
 """Naming an input by its content, so that a resumed run notices when it has changed."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from PIL import Image
+
 from nes_hf.data.folders import photos_under
+from nes_hf.modeling.errors import loading
+from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.storage import MANIFEST, checksum, digest, files_under, read_json
 
 
@@ -38,3 +43,13 @@ def input_digests(inputs: Mapping[str, object], output: Path | None = None) -> d
 def changed_inputs(earlier: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """Return the inputs that both runs noted, and whose content differs."""
     return [name for name in earlier if name in now and earlier[name] != now[name]]
+
+
+def photo_digest(photo: PhotoSource) -> str:
+    """Return a short name for a photo's content."""
+    if isinstance(photo, Image.Image):
+        return digest(photo.tobytes(), photo.size, photo.mode)
+    if isinstance(photo, bytes):
+        return digest(photo)
+    with loading(str(photo)), open(photo, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -55,7 +55,7 @@ def refuse_inside_library(path: Path) -> None:
         )
 
 
-def pictures_under(folder: Path) -> Iterator[Path]:
+def picture_paths(folder: Path) -> Iterator[str]:
     """Yield the pictures at any depth, readable or not, in a fixed order. A linked folder is followed, once."""
 
     def refuse(error: OSError) -> None:
@@ -81,14 +81,27 @@ def pictures_under(folder: Path) -> Iterator[Path]:
     top, visited = folder.resolve(), set[Path]()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [name for name in sorted(folders) if is_new(Path(parent, name))]
+        opening = os.path.join(parent, "")
         for name in sorted(files):
-            stem, ending = os.path.splitext(name.lower())
-            if ending in PICTURE_ENDINGS:
-                path, is_aid = Path(parent, name), name.startswith("._") or stem.endswith(_TRAINING_AIDS)
-                if not is_aid and not (path.is_symlink() and is_an_applications(path)):
+            path, (stem, dot, ending) = opening + name, name.lower().rpartition(".")
+            if stem and dot + ending in PICTURE_ENDINGS:
+                is_aid = name.startswith("._") or stem.endswith(_TRAINING_AIDS)
+                if not is_aid and not (os.path.islink(path) and is_an_applications(Path(path))):
                     yield path
-            elif os.path.islink(link := os.path.join(parent, name)) and not os.path.exists(link):
-                logger.warning("The link %s is left out: what it leads to is not there.", link)
+            elif os.path.islink(path) and not os.path.exists(path):
+                logger.warning("The link %s is left out: what it leads to is not there.", path)
+
+
+def pictures_under(folder: Path) -> Iterator[Path]:
+    """Yield those pictures as `Path`s, which take longer to make than the folder does to list."""
+    return map(Path, picture_paths(folder))
+
+
+def warn_of_unread(paths: Sequence[str | Path]) -> None:
+    """Name any pictures that are left out for their format."""
+    if paths:
+        message = '%d files are left out: %s. RAW and JPEG XL need pip install ".[raw]", and JPEG 2000 is not read.'
+        logger.warning(message, len(paths), some(paths))
 
 
 def photos_under(folder: Path) -> Iterator[Path]:

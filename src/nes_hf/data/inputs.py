@@ -1,6 +1,5 @@
 """The photos to caption: files, folders, shards or a dataset."""
 
-import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,15 +11,13 @@ from typing import NamedTuple
 
 from nes_hf.data.captions import Source, shard_captions
 from nes_hf.data.captions.records import Fail
-from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, refuse_inside_library, some
+from nes_hf.data.folders import UNREAD_ENDINGS, photos_under, pictures_under, refuse_inside_library, warn_of_unread
 from nes_hf.data.hub_datasets import open_dataset
 from nes_hf.data.photo_keys import composed
 from nes_hf.data.photo_shards import Shard, find_shards
 from nes_hf.modeling.errors import NesError, loading, without_login
 from nes_hf.modeling.photos import HEIC_ENDINGS, PHOTO_ENDINGS
 from nes_hf.modeling.storage import digest
-
-logger = logging.getLogger(__name__)
 
 
 class Input(NamedTuple):
@@ -158,9 +155,7 @@ def file_set(paths: Sequence[str | Path], root: Path, exclude: Sequence[str] = (
                 unread.append(picture)
             else:
                 found.setdefault(os.path.abspath(picture), picture)
-    if unread:
-        message = '%d files are left out: %s. RAW and JPEG XL need pip install ".[raw]", and JPEG 2000 is not read.'
-        logger.warning(message, len(unread), some(unread))
+    warn_of_unread(unread)
     if not found:
         raise NesError(
             f"There are no photos in {', '.join(map(str, paths))}{', but for excluded ones' * bool(exclude)}."

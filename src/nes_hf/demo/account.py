@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from nes_hf.counterfactual.regions import outline
 from nes_hf.data.pages import thumbnail
+from nes_hf.demo.visit import Photo
 from nes_hf.modeling.judge import Description
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.terms import TermList
@@ -67,14 +68,21 @@ def progress_html(text: str, done: int | None = None, total: int = 1) -> str:
     return f'<p class="working" role="status">{escape(text)}<progress{value}></progress></p>'
 
 
-def photos_html(described: Iterable[tuple[Image.Image, Description]]) -> str:
-    """Return small copies of photos with their whole captions, in as many columns as fit the screen."""
-    figures = (
-        f"<figure>{thumbnail(photo.copy(), THUMBNAIL)}<figcaption>{escape(best.caption)}<br>"
-        f"<small>{'' if best.confidence is None else _verdict(best)}</small></figcaption></figure>"
-        for photo, best in described
-    )
+def photos_html(photos: Iterable[tuple[int, Photo]]) -> str:
+    """Return small copies of numbered photos with their whole captions, in as many columns as fit the screen."""
+    figures = []
+    for place, photo in photos:
+        note = "Your caption." if photo.corrected else "" if photo.best.confidence is None else _verdict(photo.best)
+        figures.append(
+            f"<figure>{thumbnail(photo.image.copy(), THUMBNAIL)}<figcaption>{escape(photo.best.caption)}<br>"
+            f"<small>{note}<br>{place + 1}. {escape(photo.name)}</small></figcaption></figure>"
+        )
     return f'<div class="photos">{"".join(figures)}</div>'
+
+
+def note_html(text: str) -> str:
+    """Return a line on what was done."""
+    return f'<p class="note" role="status">{escape(text)}</p>'
 
 
 def message_html(text: str) -> str:

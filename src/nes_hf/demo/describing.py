@@ -1,6 +1,6 @@
-"""What the page asks of a captioner: a painted photo's description, under a visitor's own names and words."""
+"""What the page asks of a captioner: a painted photo's description, under a visitor's own lessons and words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.photos import load_photo
 from nes_hf.teaching.adding import add_lessons
+from nes_hf.teaching.corrections import Corrected, correction_lesson
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.nes import NesCaptioner
 
@@ -43,17 +44,19 @@ def describe_canvas(
 
 
 @contextmanager
-def knowing_names(captioner: Captioner, text: str) -> Iterator[None]:
-    """Have a captioner know the names in a text for the length of a `with` block, so that no other visitor does."""
-    if not text.strip():
+def knowing(captioner: Captioner, text: str, corrections: Sequence[Corrected]) -> Iterator[None]:
+    """Have a captioner know typed names and corrections for the length of a `with` block, so no other visitor does."""
+    if not (text.strip() or corrections):
         yield
         return
     if not isinstance(captioner, NesCaptioner):
         raise NesError("Only an NES model can be taught names.")
-    if len(names := typed_names(text, captioner.model.memory)) > MOST_NAMES:
-        raise NesError(f"The box takes {MOST_NAMES} names. `nes-hf teach` takes more.")
     model, earlier = captioner.model, captioner.model.memory
-    model.remember(lessons=add_lessons(model, [Lesson("demo", names)]))
+    if len(names := typed_names(text, earlier) if text.strip() else []) > MOST_NAMES:
+        raise NesError(f"The box takes {MOST_NAMES} names. `nes-hf teach` takes more.")
+    lessons = (Lesson("demo", names), correction_lesson(earlier, "demo", corrections)[0])
+    if new := [lesson for lesson in lessons if lesson.names or lesson.examples]:
+        model.remember(lessons=add_lessons(model, new))
     try:
         yield
     finally:

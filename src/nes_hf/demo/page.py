@@ -1,27 +1,22 @@
 """The page's parts and events. Each event first clears the last result, and a result that is overtaken is dropped."""
 
-import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from nes_hf.captioning.jobs import DETAILS
-from nes_hf.data.outputs import Csv
-from nes_hf.demo.account import message_html, photos_html, progress_html
-from nes_hf.demo.describing import NO_PHOTO, describe_canvas, knowing_names, word_options
-from nes_hf.modeling.errors import NesError, printable, require
-from nes_hf.modeling.judge import Description
+from nes_hf.demo.account import message_html, note_html, photos_html, progress_html
+from nes_hf.demo.album import best_matches, caption_batch, correct
+from nes_hf.demo.describing import NO_PHOTO, describe_canvas, knowing, word_options
+from nes_hf.demo.visit import Visit
+from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.photos import load_photo
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.nes import NesCaptioner
 
 EXAMPLE = Path(__file__).with_name("example.jpg")  # by Stefan van der Walt, CC0
-MOST_PHOTOS, SIDE, BATCH = 100, 1024, 4
+BATCH = 4
 NAMES_HELP = "Between commas, or one a line with what it is after a comma. They count from the next caption on."
+CORRECTION_HELP = "Put in a name, or take out what is wrong. Photos of the same thing follow."
 WORKING = progress_html("Looking at the photo…")
 # The editor ignores a file that the browser cannot show, so every drop goes to the upload button.
 TAKE_DROPS = """() => { for (const name of ["dragover", "drop"]) window.addEventListener(name, event => {
@@ -35,47 +30,14 @@ TAKE_DROPS = """() => { for (const name of ["dragover", "drop"]) window.addEvent
 }, true); }"""
 
 
-@dataclass
-class Visit:
-    """One visitor's photos, the files that could not be read, and a count of what they have asked for."""
-
-    photos: list[tuple[str, Image.Image]] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    turn: int = 0
-    folder: tempfile.TemporaryDirectory | None = None
-
-    def take(self, files: list[str]) -> None:
-        """Replace the photos by those of these files."""
-        self.turn += 1
-        photos, problems = [], [f"Only the first {MOST_PHOTOS} photos are taken."] * (len(files) > MOST_PHOTOS)
-        for path in map(Path, files[:MOST_PHOTOS]):
-            try:
-                (photo := load_photo(path, SIDE)).thumbnail((SIDE, SIDE))
-                photo.info.pop("reduced_by")  # so that boxes are of the photo as it is shown
-                photos.append((path.name, photo))
-            except NesError as error:
-                problems.append(str(error).replace(printable(path), printable(path.name)))
-        self.photos, self.problems = photos, problems
-
-    def write_table(self, rows: list[dict[str, Any]]) -> str:
-        """Write the rows as CSV, in place of the last such file, and return its path."""
-        self.folder = tempfile.TemporaryDirectory()
-        Csv(path := Path(self.folder.name, "captions.csv")).add(rows)
-        return str(path)
-
-
-def _row(name: str, best: Description) -> dict[str, Any]:
-    kept = {key: value for key, value in asdict(best).items() if value is not None and key not in DETAILS}
-    return {"file_name": name} | kept
-
-
 def build_demo(model: Captioner | NesModel) -> Any:
     """Return the Gradio page for a captioner."""
     gradio, captioner = require("gradio", "demo"), model if isinstance(model, Captioner) else NesCaptioner(model)
 
     def shown(text: str, visit: Visit, boxes: Any = None, gallery: Any = None, table: Any = None) -> list[Any]:
         extras = (gradio.update(value=value, visible=value is not None) for value in (boxes, gallery, table))
-        return ["".join(map(message_html, visit.problems)) + text, *extras]
+        tools = gradio.update(visible=table is not None and isinstance(captioner, NesCaptioner))
+        return ["".join(map(message_html, visit.problems)) + text, *extras, tools]
 
     def begin(visit: Visit) -> list[Any]:
         visit.turn += 1
@@ -86,28 +48,51 @@ def build_demo(model: Captioner | NesModel) -> Any:
         return undo(visit)
 
     def undo(visit: Visit) -> list[Any]:
-        return [visit.photos[0][1] if visit.photos else None, *begin(visit)]
+        return [visit.photos[0].image if visit.photos else None, *begin(visit)]
 
     def steps(visit: Visit, verify: bool, names: str, canvas: Any, **options: Any) -> Iterator[list[Any]]:
         """The page as it stands after each step: learning any names, the first photo, and each batch of them all."""
-        photos, described = visit.photos, list[Description]()
-        canvas = (canvas or {"layers": []}) | {"background": photos[0][1] if photos else None}
-        if names.strip() and photos:
+        photos, corrections = visit.photos, visit.corrections
+        canvas = (canvas or {"layers": []}) | {"background": photos[0].image if photos else None}
+        if (names.strip() or corrections) and photos:
             yield shown(progress_html("Learning the names…"), visit)
-        with knowing_names(captioner, names):
+        with knowing(captioner, names, corrections):
             text, boxes = describe_canvas(captioner, canvas, verify, **options)
-        while len(described) < len(photos) > 1:
-            counted = f"Captioned {len(described)} of {len(photos)} photos."
-            yield shown(text, visit, boxes, progress_html(counted, len(described), len(photos)))
-            prepared = [captioner.prepare(photo, verify) for _, photo in photos[len(described) :][:BATCH]]
-            with knowing_names(captioner, names):
-                described += captioner.describe_prepared(prepared, verify=verify, **options)
-        if not described:
+        if len(photos) < 2:
             yield shown(text, visit, boxes)
             return
-        files, images = zip(*photos, strict=True)
-        table = visit.write_table(list(map(_row, files, described)))
-        yield shown(text, visit, boxes, photos_html(zip(images, described, strict=True)), table)
+        for done in range(0, len(photos), BATCH):
+            counted = f"Captioned {done} of {len(photos)} photos."
+            yield shown(text, visit, boxes, progress_html(counted, done, len(photos)))
+            with knowing(captioner, names, corrections):
+                caption_batch(captioner, photos[done : done + BATCH], verify=verify, **options)
+        yield shown(text, visit, boxes, photos_html(enumerate(photos)), visit.write_table())
+
+    def offer(visit: Visit, place: int | None) -> list[Any]:
+        """The list of photos to correct, and the caption of the chosen one."""
+        place = place if place is not None and place < len(visit.photos) else 0
+        labels = [(f"{number + 1}. {photo.name}", number) for number, photo in enumerate(visit.photos)]
+        caption = visit.photos[place].best.caption if visit.photos else ""
+        return [gradio.update(choices=labels, value=place if labels else None), caption]
+
+    def take_correction(visit: Visit, place: int | None, caption: str) -> str:
+        try:
+            if place is None or place >= len(visit.photos) or not isinstance(captioner, NesCaptioner):
+                raise NesError("Choose the photo to correct.")
+            return note_html(correct(captioner, visit.photos[place], caption))
+        except NesError as error:
+            return message_html(str(error))
+
+    def search(visit: Visit, names: str, query: str) -> list[str]:
+        try:
+            if not (query.strip() and visit.photos and isinstance(captioner, NesCaptioner)):
+                return ["", photos_html(enumerate(visit.photos))]
+            with knowing(captioner, names, visit.corrections):
+                places = best_matches(captioner, visit.photos, query)
+        except NesError as error:
+            return [message_html(str(error)), gradio.skip()]
+        said = note_html(f"The best {len(places)} of {len(visit.photos)} photos. Empty the box to see them all.")
+        return [said, photos_html((place, visit.photos[place]) for place in places)]
 
     def describe(visit: Visit, verify: bool, names: str, required: str, forbidden: str, canvas: Any = None) -> Any:
         turn = visit.turn
@@ -121,7 +106,7 @@ def build_demo(model: Captioner | NesModel) -> Any:
                 yield shown(message_html(str(error)), visit)
 
     with gradio.Blocks(title="nes-hf", analytics_enabled=False, delete_cache=(3600, 3600)) as page:
-        gradio.Markdown("## nes-hf\nDrop one photo or several. Paint over something, and caption it again.")
+        gradio.Markdown("## nes-hf\nDrop one photo or several. Paint over something, correct a caption, or search.")
         visit = gradio.State(Visit())
         with gradio.Row():
             with gradio.Column():
@@ -144,7 +129,12 @@ def build_demo(model: Captioner | NesModel) -> Any:
             with gradio.Column():
                 description = gradio.HTML(NO_PHOTO)
         boxes = gradio.Image(label="Verified boxes", visible=False, interactive=False, height=300)
-        gallery = gradio.HTML(visible=False)
+        with gradio.Column(visible=False) as tools:
+            query = gradio.Textbox(label="Search these photos", placeholder="a dog on a beach", submit_btn="Search")
+            with gradio.Row():
+                chosen = gradio.Dropdown(label="Photo to correct", filterable=False, min_width=160)
+                caption = gradio.Textbox(label="Its caption", info=CORRECTION_HELP, submit_btn="Correct", scale=3)
+        note, gallery = gradio.HTML(), gradio.HTML(visible=False)
         table = gradio.DownloadButton("Download the captions as CSV", visible=False)
         with gradio.Row():
             with gradio.Column():
@@ -154,7 +144,8 @@ def build_demo(model: Captioner | NesModel) -> Any:
                 )
             names = gradio.Textbox(label="Names to teach", lines=4, info=NAMES_HELP, placeholder="beagle\ntabby, cat")
 
-        results, choices = [description, boxes, gallery, table], [visit, verify, names, required, forbidden]
+        results, choices = [description, boxes, gallery, table, tools], [visit, verify, names, required, forbidden]
+        offered = {"fn": offer, "inputs": [visit, chosen], "outputs": [chosen, caption]}
         quick = {"trigger_mode": "multiple", "show_progress": "hidden", "concurrency_limit": None}
         slow = quick | {"concurrency_limit": 1, "concurrency_id": "model"}  # names are taught to the one model
         page.load(None, js=TAKE_DROPS)
@@ -163,10 +154,16 @@ def build_demo(model: Captioner | NesModel) -> Any:
             upload.upload(take, [visit, upload], [canvas, *results], **quick),
             unpaint.click(undo, visit, [canvas, *results], **quick),
         ):
-            event.then(describe, choices, results, **slow)
-        gradio.on([clear.click, canvas.clear], lambda visit: take(visit), visit, [canvas, *results], **quick)
+            event.then(lambda: ["", ""], None, [note, query], **quick)
+            event.then(describe, choices, results, **slow).then(**offered, **quick)
+        cleared = gradio.on([clear.click, canvas.clear], lambda visit: take(visit), visit, [canvas, *results], **quick)
+        cleared.then(lambda: "", None, note, **quick)
         again = gradio.on(
             [button.click, verify.input, required.submit, forbidden.submit], begin, visit, results, **quick
         )
-        again.then(describe, [*choices, canvas], results, **slow)
+        again.then(describe, [*choices, canvas], results, **slow).then(**offered, **quick)
+        chosen.input(**offered, **quick)
+        corrected = caption.submit(take_correction, [visit, chosen, caption], note, **slow)
+        corrected.then(begin, visit, results, **quick).then(describe, choices, results, **slow).then(**offered, **quick)
+        query.submit(search, [visit, names, query], [note, gallery], **slow)
     return page

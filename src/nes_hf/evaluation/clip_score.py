@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.photos import photo_vectors
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import PhotoSource
@@ -14,5 +15,5 @@ def clip_scores(captions: Sequence[str], photos: Sequence[PhotoSource], encoder:
     """Return each caption's CLIPScore, which is the published metric only with the default encoder."""
     model, _ = open_encoders(encoder, None, choose_device(), "float32")
     texts = embed_captions(model, [f"A photo depicts {caption}" for caption in captions], exact=True).float()
-    cosines = torch.cosine_similarity(model.project(encode_photo_files(model, photos)), texts)
+    cosines = torch.cosine_similarity(photo_vectors(model, photos), texts)
     return (model.calibration.score_scale * cosines.clamp(min=0)).tolist()

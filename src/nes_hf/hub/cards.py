@@ -21,7 +21,10 @@ captioner("photo.jpg")
 ```
 
 It needs `torch`, `transformers`, `faiss-cpu` and `open_clip_torch`, but not the nes-hf package."""
-TAUGHT = "It was taught names or sentences from words alone. They stand in plain text in `taught/lessons.json`."
+TAUGHT = (
+    "It was taught names or sentences, which stand in plain text in `taught/lessons.json`. Of any example photos it "
+    "keeps only vectors."
+)
 _TERMS_HEADING = "## Terms and limits"
 
 Sections = dict[str, list[str]]  # the tables under each heading

@@ -58,7 +58,8 @@ def load_model(
     """Return an NES model ready to run. `settings` changes its config, and `hub` goes to `from_pretrained`."""
     place, (name, hub) = choose_device(device), split_revision(locate(model), hub)
     loaded = NesModel.from_pretrained(name, dtype=decoder_dtype(place, precision, trainable), **hub).to(place)
-    loaded.config.change(**({} if precision == "auto" else {"encoder_precision": precision}) | (settings or {}))
+    asked = dict.fromkeys(() if precision == "auto" else ("encoder_precision", "writer_precision"), precision)
+    loaded.config.change(**asked | (settings or {}))
     loaded.freeze()
     for encoder in (loaded.parts.encoder, loaded.parts.retrieval_encoder):
         encoder.place(loaded.device, loaded.config.encoder_precision).text_tower = loaded.config.text_tower

@@ -17,8 +17,9 @@ from tqdm import tqdm
 from nes_hf.data.captions import Source
 from nes_hf.data.destinations import check_new_folder
 from nes_hf.data.pairs import Pair, read_pairs
-from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.embedding import embed_captions
 from nes_hf.features.folds import FoldHeads, folds_of
+from nes_hf.features.tower_outputs import cached_tower_outputs
 from nes_hf.modeling.aligned_encoder import SETTINGS, AlignedEncoder, Head
 from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration
 from nes_hf.modeling.errors import NesError, loading
@@ -138,8 +139,8 @@ def align(
     photos = [pair.path for pair in pairs] + [image for image, _ in drawn]
     groups = [pair.captions for pair in pairs] + [[description] for _, description in drawn]
     with loading(f"{vision} as a vision backbone"):
-        views = [encode_photo_files(encoder, photos)]
-    views += [encode_photo_files(encoder, photos, _crop_and_mirror, f"crop {view}") for view in range(augment)]
+        views = [cached_tower_outputs(encoder, photos)]
+    views += [cached_tower_outputs(encoder, photos, _crop_and_mirror, f"crop {view}") for view in range(augment)]
     tower_outputs = torch.stack(views, dim=1)
     texts = embed_captions(encoder, [text for group in groups for text in group]).float().split(list(map(len, groups)))
     targets = normalize(torch.stack([vectors.mean(0) for vectors in texts]), dim=-1)

@@ -12,7 +12,8 @@ from torch.nn.functional import normalize
 
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_folder
-from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.photos import photo_vectors
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration, Encoder, Moments, QuickTextTower, SentenceEncoder
 from nes_hf.modeling.errors import NesError
@@ -99,7 +100,7 @@ def calibrate_encoder(encoder: Encoder, sample: Sequence[str], photos: Sequence[
         synonym_threshold=float((entities @ entities.T).fill_diagonal_(-1).amax(1).quantile(0.75)),
     )
     if photos:
-        vectors = encoder.project(encode_photo_files(encoder, photos))
+        vectors = photo_vectors(encoder, photos)
         # Among some thousand captions, the nearest is about as near as a photo's own.
         calibration = with_match_cosine(calibration, float((vectors @ texts.T).amax(1).mean()))
         encoder.moments = Moments(vectors.mean(0), vectors.std(0), texts.mean(0), texts.std(0))

@@ -1,6 +1,5 @@
 """Hubs: texts that lie near every photo, and so are retrieved for photos that they do not describe."""
 
-import logging
 import random
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,13 +7,11 @@ from pathlib import Path
 import torch
 
 from nes_hf.data.folders import photos_under
-from nes_hf.features.embedding import encode_photo_files
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.modeling.datastore import Datastore
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.photos import load_photo
-
-logger = logging.getLogger(__name__)
+from nes_hf.modeling.features import vectors_of
 
 FEWEST_PHOTOS, MOST_PHOTOS = 20, 2000
 NEAREST = 12  # photos, whose mean cosine with a text says how much of a hub it is
@@ -29,20 +26,11 @@ def sample_photos(folder: str | Path, most: int = MOST_PHOTOS) -> list[Path]:
     return random.Random(0).sample(paths, min(len(paths), most))
 
 
-def _is_readable(path: Path) -> bool:
-    try:
-        load_photo(path, 32)
-    except NesError as error:
-        logger.warning("Skipped %s. %s", path, error)
-        return False
-    return True
-
-
-def embed_sample(encoder: Encoder, paths: list[Path]) -> tuple[list[Path], torch.Tensor]:
+def embed_sample(encoding: CachedEncoding, paths: list[Path]) -> tuple[list[Path], torch.Tensor]:
     """Return the photos that can be read, and their unit vectors."""
-    if not (readable := list(filter(_is_readable, paths))):
+    if not (found := {path: photo for path, photo in zip(paths, encoding.readable(paths), strict=True) if photo}):
         raise NesError("None of the unlabelled photos can be read.")
-    return readable, encoder.project(encode_photo_files(encoder, readable))
+    return list(found), vectors_of(list(found.values()))
 
 
 def hubness(texts: Iterable[torch.Tensor], photos: torch.Tensor) -> torch.Tensor:
@@ -53,4 +41,4 @@ def hubness(texts: Iterable[torch.Tensor], photos: torch.Tensor) -> torch.Tensor
 
 def correct_for_hubs(store: Datastore, retrieval_encoder: Encoder, photos: list[Path]) -> None:
     """Give a datastore each caption's hubness among unlabelled photos."""
-    store.hubness = hubness(store.all_keys(), embed_sample(retrieval_encoder, photos)[1])
+    store.hubness = hubness(store.all_keys(), embed_sample(CachedEncoding(retrieval_encoder), photos)[1])

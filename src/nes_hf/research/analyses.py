@@ -11,7 +11,8 @@ from nes_hf.data.captions import Source, read_captions
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.scoring import score_predictions
-from nes_hf.features.embedding import embed_captions, encode_photo_files
+from nes_hf.features.embedding import embed_captions
+from nes_hf.features.photos import photo_vectors
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hardware import choose_device
@@ -95,7 +96,7 @@ def retrieval_quality(
     for name in encoders:
         encoder, _ = open_encoders(name, None, choose_device(), "auto")
         keys = embed_captions(encoder, corpus).float()
-        queries = {kind: encoder.project(encode_photo_files(encoder, paths)) for kind, paths in pictures.items()}
+        queries = {kind: photo_vectors(encoder, paths) for kind, paths in pictures.items()}
         queries["text"] = embed_captions(encoder, [item.references[0] for item in items]).float()
         for kind, vectors in queries.items():
             nearest = torch.cat([(block @ keys.T).topk(min(count, len(keys))).indices for block in vectors.split(256)])

@@ -8,13 +8,17 @@ import torch
 
 from nes_hf.data.folders import some
 from nes_hf.data.name_lists import name_key
+from nes_hf.modeling.examples import Examples
 from nes_hf.modeling.lessons import Lesson, Lessons, Name, TaughtNames, TaughtSentences, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.preparation.hubness import hubness
+from nes_hf.teaching.examples import parents_shown, with_examples
 from nes_hf.teaching.names import name_hubness, prepare_names
 from nes_hf.teaching.sentences import prepare_sentences
 
 logger = logging.getLogger(__name__)
+
+LATER_RULES = ("sentences", "examples", "names")  # a listed name overrules one that was found, or a folder's
 
 
 def _keys(names: Sequence[Name]) -> list[str]:
@@ -22,19 +26,20 @@ def _keys(names: Sequence[Name]) -> list[str]:
 
 
 def _content(lesson: Lesson) -> dict[str, object]:
-    return dict.fromkeys(lesson.sentences or _keys(lesson.names))
+    shown = [f"{example.name or 'a correction'} ({example.photo[:6]})" for example in lesson.examples]
+    return dict.fromkeys(lesson.sentences or shown or _keys(lesson.names))
 
 
 def _is_version_of(new: Lesson, old: Lesson) -> bool:
     """Whether it is of the same kind and from the same file, or is the same lesson from a file that has moved."""
     is_copy = new.sentences == old.sentences and (bool(new.sentences) or new.names == old.names)
-    return is_copy or (new.source == old.source and bool(new.sentences) == bool(old.sentences))
+    return new.kind == old.kind and (new.source == old.source or (is_copy and _content(new) == _content(old)))
 
 
 def _merged(earlier: Sequence[Lesson], new: Sequence[Lesson]) -> list[Lesson]:
     kept = []
     for old in earlier:
-        lines, what = _content(old), "sentences" if old.sentences else "names"
+        lines, what = _content(old), old.kind
         if versions := [_content(lesson) for lesson in new if _is_version_of(lesson, old)]:
             gone = [line for line in lines if line not in versions[0]]
             without = f", which lacks {len(gone)} of them: {some(gone)}" if gone else "."
@@ -42,7 +47,7 @@ def _merged(earlier: Sequence[Lesson], new: Sequence[Lesson]) -> list[Lesson]:
         else:
             logger.info("%d %s taught earlier are kept.", len(lines), what)
             kept.append(old)
-    return sorted([*kept, *new], key=lambda lesson: not lesson.sentences)  # so that listed names overrule found ones
+    return sorted([*kept, *new], key=lambda lesson: LATER_RULES.index(lesson.kind))
 
 
 def _corrections(taught: TaughtNames | TaughtSentences | None) -> dict[str, float]:
@@ -86,17 +91,21 @@ def add_lessons(
     lessons.trained_decoder = earlier.trained_decoder
     pictured, features = ([], torch.empty(0)) if photos is None else (new or given, photos)
 
+    if examples := [example for lesson in given for example in lesson.examples]:
+        moments = model.encoder.moments
+        lessons.examples = Examples(examples, moments and moments.photo_mean)
+
     if lists := [lesson.names for lesson in given if lesson.names]:
         old = earlier.names
         is_same = lists == [lesson.names for lesson in earlier.given if lesson.names]
-        names = old if old and is_same else prepare_names(model, lists)
+        names = old if old and is_same else prepare_names(model, lists, parents_shown(model.memory, examples))
         correction = _hubness(
             _keys(names.names),
             _corrections(taken.names) | _corrections(old),
             {key for lesson in pictured for key in _keys(lesson.names)},
             lambda rows: name_hubness(names.vectors[rows], features),
         )
-        lessons.names = replace(names, hubness=correction)
+        lessons.names = with_examples(model.memory, replace(names, hubness=correction), lessons.examples)
 
     if counts := count_sentences(given):
         before = earlier.sentences

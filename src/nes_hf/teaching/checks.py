@@ -17,7 +17,7 @@ NONSENSE = ("zorblat", "quenthix", "flurmip", "vrandosk", "XK-4471", "B7-220/9",
 # How much nearer a name has to be to an everyday noun than to any nonsense, in cosines about the nouns' mean.
 KNOWN_LEAD = 0.12
 ALIKE = 0.5  # two names are alike if they are this much nearer than synonyms are, as a share of that distance
-REMEDY = "Describe how it looks in a third column (name,parent,description), which the encoder reads in its place."
+REMEDY = "Give photos of it with --examples, or describe how it looks in a third column (name,parent,description)."
 
 
 @dataclass
@@ -38,17 +38,19 @@ class Findings:
 
 
 def check_names(model: NesModel, names: TaughtNames) -> Findings:
-    """Return what is doubtful among taught names, judged from their text alone."""
+    """Return what is doubtful among taught names, judged from the text of those that have no examples."""
     centre, everyday = model.memory.vocabulary.centre, model.memory.vocabulary.centred
     typed, nonsense = (
         [name.name for name in names.names],
         normalize(embed_names(model.encoder, NONSENSE) - centre, dim=-1),
     )
     threshold, findings = 1 - ALIKE * (1 - model.memory.calibration.synonym_threshold), Findings()
+    shown = {typed[row] for row in names.example_rows}
     for rows in torch.arange(len(typed)).split(1024):
         centred = normalize(names.vectors[rows] - centre, dim=-1)
         leads = (centred @ everyday.T).amax(1) - (centred @ nonsense.T).amax(1)
         doubted = (names.names[row] for row in rows[leads < KNOWN_LEAD].tolist())
+        doubted = (name for name in doubted if name.name not in shown)
         findings.unknown += [
             name.name for name in doubted if not model.memory.nouns.lookup(name.description or name.name)
         ]
@@ -59,4 +61,5 @@ def check_names(model: NesModel, names: TaughtNames) -> Findings:
         findings.alike += [
             (typed[other], typed[row]) for row, other in zip(rows[alike].tolist(), others[alike].tolist(), strict=True)
         ]
+    findings.alike = [pair for pair in findings.alike if shown.isdisjoint(pair)]
     return findings

@@ -1,6 +1,6 @@
 """Embedding names, and inferring the parents of those that were given none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch.nn.functional import normalize
@@ -49,14 +49,14 @@ def _in_singular(model: NesModel, parent: str) -> str:
     return next((noun for noun in nouns if noun and key in (noun, *ENGLISH.plurals(noun))), parent)
 
 
-def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]]) -> TaughtNames:
-    """Embed lists of names. A later list overrules an earlier one's parents and descriptions where it has any."""
+def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]], shown: Mapping[str, str]) -> TaughtNames:
+    """Embed lists of names, of which a later one overrules an earlier. `shown` has parents for those given none."""
     given: dict[str, Name] = {}
     rows: dict[str, tuple[Name, torch.Tensor]] = {}
     for lesson in filter(None, lists):
         singular = {parent: _in_singular(model, parent) for parent in {name.parent for name in lesson}}
         for name, parent, description in lesson:
-            earlier = given.get(key := name_key(name), Name(name))
+            earlier = given.get(key := name_key(name), Name(name, shown.get(key, "")))
             given[key] = Name(name, singular[parent] or earlier.parent, description or earlier.description)
         listed = [given[name_key(name.name)] for name in lesson]
         embedded = embed_names(model.encoder, [name.description or name.name for name in listed])

@@ -3,17 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from nes_hf.captioning.edits import Edit, read_edits
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_file, check_new_folder, check_writable
 from nes_hf.data.folders import some
-from nes_hf.data.name_lists import read_names
+from nes_hf.data.name_lists import name_key, read_names
 from nes_hf.data.pages import check_page_path
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.hub.cards import write_card
 from nes_hf.hub.loading import STARTER, load_model, locate
 from nes_hf.modeling.errors import NesError, without_login
@@ -23,6 +25,8 @@ from nes_hf.modeling.storage import digest, locked, name_beside, written_files
 from nes_hf.preparation.hubness import embed_sample, sample_photos
 from nes_hf.teaching.adding import add_lessons
 from nes_hf.teaching.checks import Findings, check_names
+from nes_hf.teaching.corrections import Corrected, Learned, correction_lesson
+from nes_hf.teaching.examples import example_lesson, find_examples
 from nes_hf.teaching.finding import find_names
 from nes_hf.teaching.matches_page import TITLE, write_matches_page
 
@@ -39,6 +43,9 @@ class Taught:
     sentences: int
     findings: Findings
     page: Path | None = None
+    examples: int = 0
+    own_names: list[str] = field(default_factory=list)  # which only their examples can find
+    learned: list[Learned] = field(default_factory=list)  # from each correction
 
 
 def source_digest(name: str | Path, *part: str | None) -> str:
@@ -77,7 +84,14 @@ def review(model: NesModel) -> Taught:
     findings = check_names(model, lessons.names) if lessons.names else Findings()
     findings.warn()
     model.judge.warn_of_calibration()
-    return Taught(lessons.names.names if lessons.names else [], len(count_sentences(lessons.given)), findings)
+    names, own = (lessons.names.names, list(lessons.names.own)) if lessons.names else ([], [])
+    examples = sum(len(lesson.examples) for lesson in lessons.given)
+    return Taught(names, len(count_sentences(lessons.given)), findings, None, examples, own)
+
+
+def _corrected(model: NesModel, edits: list[Edit]) -> list[Corrected]:
+    encoded = zip(edits, CachedEncoding.of(model).readable([edit.photo.photo for edit in edits]), strict=True)
+    return [Corrected(edit.photo.file_name, photo, *edit[1:]) for edit, photo in encoded if photo]
 
 
 def _is_same_model(first: NesModel, second: NesModel) -> bool:
@@ -114,7 +128,14 @@ def _lessons_of(name: str | Path, model: NesModel, has_photos: bool) -> Lessons:
         return lessons
     if not has_photos and any(part and part.hubness.any() for part in (lessons.names, lessons.sentences)):
         logger.info("%s has another encoder, and stores no photos. Give --photos again for their correction.", name)
-    return Lessons(lessons.given, domain_only=lessons.domain_only)
+    if lessons.examples:
+        logger.warning("%s has another encoder, so its examples and corrections stay behind. Teach them again.", name)
+    own = {name_key(word) for word in lessons.names.own} if lessons.names else set()
+    given = [
+        Lesson(one.source, [n for n in one.names if name_key(n.name) not in own], one.sentences)
+        for one in lessons.given
+    ]
+    return Lessons([one for one in given if one.names or one.sentences], domain_only=lessons.domain_only)
 
 
 def _claim_source(model: NesModel, name: str | Path, split: str | None, column: str | None) -> str:
@@ -133,6 +154,8 @@ def teach(
     terms: str | Path | None = None,
     column: str | None = None,
     captions: Source | str | Path | None = None,
+    examples: str | Path | None = None,
+    corrections: str | Path | None = None,
     lessons_from: str | Path | None = None,
     photos: str | Path | None = None,
     domain_only: bool | None = None,
@@ -140,7 +163,7 @@ def teach(
     overwrite: bool = False,
     **loading: Any,
 ) -> Taught:
-    """Save or add to a checkpoint that knows the names in `terms`, the sentences in `captions` and `lessons_from`'s."""
+    """Save or add to a checkpoint that knows names, sentences, example photos, corrections and another's lessons."""
     folder, source = Path(output), Source.of(captions) if captions else None
     if source and column and not terms:
         source = replace(source, column=column)
@@ -150,6 +173,9 @@ def teach(
         check_new_folder(folder, "model.safetensors", overwrite or was_taught, [terms, source and source.name])
         listed = read_names(terms, encoding, column) if terms else []
         counts = tally_sentences((caption.text for caption in read_captions(source)), source.name) if source else {}
+        shown, edits = find_examples(examples) if examples else {}, read_edits(corrections) if corrections else []
+        if corrections and not edits:
+            raise NesError(f"No caption in {corrections} was edited, so there is nothing to learn from it.")
         paths, page = sample_photos(photos) if photos else [], name_beside(folder.resolve(), "{}-matches.html")
         if paths:
             check_new_file(page, overwrite=True)
@@ -159,16 +185,24 @@ def teach(
         else:
             loaded, new = load_model(model or STARTER, trainable=True, **loading), []
         taken = _lessons_of(lessons_from, loaded, bool(paths)) if lessons_from else None
-        if not (listed or counts or taken or loaded.memory.lessons):
-            raise NesError("Give names with --terms, sentences with --captions, or both.")
+        if not (listed or counts or shown or edits or taken or loaded.memory.lessons):
+            raise NesError("Give names with --terms, sentences with --captions, --examples or --corrections.")
+        learned: list[Learned] = []
+        if corrections:
+            lesson, learned = correction_lesson(loaded.memory, source_digest(corrections), _corrected(loaded, edits))
+            if not lesson.examples:
+                raise NesError(f"No edit in {corrections} puts a name in or takes one out. Nothing was taught.")
+            new.append(lesson)
+        if examples:
+            new.append(example_lesson(loaded, source_digest(examples, "examples"), shown))
         if terms:
             new.append(Lesson(_claim_source(loaded, terms, None, column), listed))
         if source:
             names = [] if terms else names_in(loaded, counts)
             new.append(Lesson(_claim_source(loaded, source.name, source.split, source.column), names, counts))
-        paths, features = embed_sample(loaded.encoder, paths) if paths else ([], None)
+        paths, features = embed_sample(CachedEncoding.of(loaded), paths) if paths else ([], None)
         loaded.remember(lessons=(lessons := add_lessons(loaded, new, features, domain_only, taken)))
-        taught = review(loaded)
+        taught = replace(review(loaded), learned=learned)
         write_card(loaded)
         loaded.save_pretrained(folder)
     if lessons.names and features is not None:

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from nes_hf.features.photos import Pending
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.judge import Description
@@ -21,10 +22,11 @@ Encoding = TypeVar("Encoding")  # a photo, after all that a captioner's frozen p
 
 
 class Prepared(NamedTuple):
-    """A decoded photo, if later steps need it, and the pixel values that were made from it."""
+    """A photo as it was given and, where later steps need it, decoded or read for NES's encoder."""
 
     photo: Image.Image | None
-    pixels: dict[str, torch.Tensor]
+    source: PhotoSource
+    pending: Pending | None = None
 
 
 def token_log_probs(log_probs: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
@@ -76,11 +78,11 @@ class Captioner(torch.nn.Module, ABC, Generic[Encoding]):
 
     def prepare(self, photo: PhotoSource, verify: bool = False) -> Prepared:
         """Do the work on one photo that can run in a background thread."""
-        return Prepared(load_photo(photo), {})
+        return Prepared(load_photo(photo), photo)
 
     def encode_prepared(self, prepared: Sequence[Prepared]) -> list[Encoding]:
-        """Encode photos for one use, which leaves nothing in the cache."""
-        return self.encode_photos([photo for photo, _ in prepared if photo], [])
+        """Encode photos for one use."""
+        return self.encode_photos([one.photo for one in prepared if one.photo], [])
 
     def encode_texts(self, texts: Sequence[str], captions: Sequence[str], images: Sequence[str]) -> list[Encoding]:
         """Encode texts in place of photos. Each is one of `captions`, whole or with a phrase removed."""
@@ -96,7 +98,7 @@ class Captioner(torch.nn.Module, ABC, Generic[Encoding]):
 
     def describe_prepared(self, prepared: Sequence[Prepared], **options: Any) -> list[Description]:
         """Return the best description of each photo."""
-        described = self.describe(self.encode_prepared(prepared), [photo for photo, _ in prepared if photo], **options)
+        described = self.describe(self.encode_prepared(prepared), [one.source for one in prepared], **options)
         return [best for best, *_ in described]
 
     def measurements(self, encodings: Sequence[Encoding]) -> list[dict[str, float]]:

@@ -14,9 +14,8 @@ from torch.nn.functional import pad
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 from transformers.utils import find_adapter_config_file
 
-from nes_hf.data.digests import content_digest
+from nes_hf.data.digests import content_digest, photo_digest
 from nes_hf.features.cache import cached_file, photo_file
-from nes_hf.features.embedding import photo_digest
 from nes_hf.modeling.errors import loading, require
 from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.photos import PhotoSource, load_photo
@@ -163,11 +162,11 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
 
     def prepare(self, photo: PhotoSource, verify: bool = False) -> Prepared:
         """Decode the photo."""
-        return Prepared(load_photo(photo, SIDE), {})
+        return Prepared(load_photo(photo, SIDE), photo)
 
     def encode_prepared(self, prepared: Sequence[Prepared]) -> list[PromptedPhoto]:
         """Run the vision tower, and leave nothing in the cache."""
-        encodings = [PromptedPhoto(photo) for photo, _ in prepared if photo]
+        encodings = [PromptedPhoto(one.photo) for one in prepared if one.photo]
         for encoding in () if self.redoes_whole_batch else encodings:
             encoding.features = self._features(encoding)
         return encodings

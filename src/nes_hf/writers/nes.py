@@ -22,6 +22,7 @@ from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
 from nes_hf.modeling.writer import Options
 from nes_hf.writers.base import Captioner, Prepared
+from nes_hf.writers.remembering import RememberingWriter
 
 
 class NesCaptioner(Captioner[Recollection]):
@@ -32,7 +33,8 @@ class NesCaptioner(Captioner[Recollection]):
     def __init__(self, model: NesModel, held_out_heads: str | Path | None = None) -> None:
         super().__init__()
         self.model, self.tokenizer, self.end_token = model, model.tokenizer, model.tokenizer.eos_token_id
-        self.encoder = CachedEncoding(model.encoder, model.retrieval_encoder, held_out_heads)
+        self.held_out_heads, self._writer = held_out_heads, RememberingWriter(model)
+        CachedEncoding.of(model, held_out_heads)  # which refuses another encoder's heads before any work
 
     @classmethod
     def load(cls, name: str | Path, held_out_heads: str | Path | None, peft_rank: int, **options: Any) -> Captioner:
@@ -64,22 +66,24 @@ class NesCaptioner(Captioner[Recollection]):
         return ((entry.caption, entry.image_id) for entry in self.model.datastore.entries())
 
     def prepare(self, photo: PhotoSource, verify: bool = False) -> Prepared:
-        """Make the encoders' pixel values. Only the detector needs the photo after that, and not at full size."""
-        image = load_photo(photo, self.model.min_side(verify))
-        pixels = dict(self.model.processor(image))
-        if verify and (factor := min(image.size) // (2 * self.model.min_side(True))) > 1:
+        """Find the photo in the cache, or make the encoders' pixel values. Only the detector needs it decoded."""
+        pending = CachedEncoding.of(self.model).begin(photo)
+        if not verify:
+            return Prepared(None, photo, pending)
+        image = load_photo(photo, self.model.min_side(verify=True))
+        if (factor := min(image.size) // (2 * self.model.min_side(verify=True))) > 1:
             scale, image = image.info["reduced_by"] * factor, image.reduce(factor)
             image.info["reduced_by"] = scale
-        return Prepared(image if verify else None, pixels)
+        return Prepared(image, image, pending)
 
     def encode_prepared(self, prepared: Sequence[Prepared]) -> list[Recollection]:
-        """Embed the pixel values, retrieve captions and sort their entities."""
-        pixels = {name: torch.cat([item.pixels[name] for item in prepared]) for name in prepared[0].pixels}
-        return self.model.memory.recall(self.model.encode(**pixels))
+        """Encode what the cache lacked, retrieve captions and sort their entities."""
+        pending = [one.pending for one in prepared if one.pending]
+        return self.model.memory.recall(CachedEncoding.of(self.model).finish(pending))
 
     def features(self, photos: Sequence[PhotoSource], images: Sequence[str] = ()) -> list[PhotoFeatures]:
         """Return the photos' features through the cache, with their regions if the model judges."""
-        return self.encoder(photos, images, self.model.memory.is_judged)
+        return CachedEncoding.of(self.model, self.held_out_heads)(photos, images)
 
     def encode_photos(self, photos: Sequence[PhotoSource], images: Sequence[str]) -> list[Recollection]:
         """Return what the model recalls for photos, whose features go through the cache."""
@@ -99,7 +103,9 @@ class NesCaptioner(Captioner[Recollection]):
         self, encodings: Sequence[Recollection], photos: Sequence[PhotoSource] | None = None, **options: Any
     ) -> list[list[Description]]:
         """Return the model's descriptions, with their entities and confidence."""
-        return self.model.describe(encodings, Options.of(**options), photos)
+        if self._writer.memory is not self.model.memory:
+            self._writer = RememberingWriter(self.model)
+        return self.model.describe(encodings, Options.of(**options), photos, self._writer)
 
     def captions(self, encodings: Sequence[Recollection], **generation: Any) -> list[list[str]]:
         """Return the text of those descriptions."""

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from transformers import LogitsProcessor, LogitsProcessorList
 
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.hub.loading import STARTER, as_checker, load_model, locate
 from nes_hf.modeling.claims import Check
 from nes_hf.modeling.configuration_nes import VerifyingSettings, WritingSettings
@@ -24,7 +25,7 @@ from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import HUB_OPTIONS
-from nes_hf.modeling.photos import PhotoSource, load_photo
+from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.writer import NO_CANDIDATE, Draft, Options, Writer
 from nes_hf.parsing.claims import read_for
 from nes_hf.writers.base import Captioner, Encoding
@@ -211,11 +212,12 @@ class TransformersWriter(Captioner[Encoding], Writer):
                 flag = "--verify" if options.verify else "--tags"
                 raise NesError(f"{flag} needs a checker: name an NES model with --checker.")
             return [_unread(encoding, options.constraints) for encoding in encodings]
-        loaded = [load_photo(photo, checker.min_side(options.verify)) for photo in photos]
-        recalled = checker.memory.recall(checker.encode(**checker.processor(loaded)))
-        drafts = checker.start_drafts(recalled, Options(verify=options.verify), loaded)
+        cached = CachedEncoding.of(checker)
+        recalled = checker.memory.recall(cached.finish(list(map(cached.begin, photos))))
+        drafts = checker.start_drafts(recalled, Options(verify=options.verify), photos)
         for draft, encoding in zip(drafts, encodings, strict=True):
             draft.constraints, draft.encoding = options.constraints, encoding
+            draft.heed_corrections(checker.memory.language)
             draft.least_told = checker.config.least_told_chance
         return drafts
 

@@ -12,7 +12,18 @@ from nes_hf.data.outputs.text_sidecars import TextSidecars
 from nes_hf.data.outputs.xmp_sidecars import XmpSidecars
 from nes_hf.modeling.errors import NesError
 
-__all__ = ["OUTPUTS", "CocoResults", "Csv", "JsonLines", "Output", "Row", "Sidecars", "as_text"]
+__all__ = [
+    "OUTPUTS",
+    "CocoResults",
+    "Csv",
+    "JsonLines",
+    "Output",
+    "Row",
+    "Sidecars",
+    "TextSidecars",
+    "XmpSidecars",
+    "as_text",
+]
 
 OUTPUTS: dict[str, type[Output]] = {
     "jsonl": JsonLines,

@@ -17,11 +17,12 @@ from nes_hf.data.recipes import read_recipe
 from nes_hf.evaluation.claim_calibration import Example, examples_of, fit_claims
 from nes_hf.evaluation.false_captions import read_contrasts, read_paragraphs
 from nes_hf.evaluation.labelled import calibrate_on_labels, read_labels
-from nes_hf.features.embedding import encode_photo_files
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.hub.loading import load_model, open_encoders
 from nes_hf.modeling.datastore import Datastore, text_mark
-from nes_hf.modeling.encoders import Encoder
+from nes_hf.modeling.encoders import Encoder, Moments
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.features import vectors_of
 from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.lexicon import Lexicon
@@ -114,12 +115,12 @@ class Build:
         return path.read_text("utf-8").splitlines()
 
     def _open_encoder(self) -> Encoder:
-        return open_encoders(str(self.encoder()), None, choose_device(), "auto")[0]
+        return open_encoders(str(self.encoder()), None, choose_device(), "fastest")[0]
 
-    def photo_vectors(self, encoder: Encoder) -> torch.Tensor:
-        """Return the tuning photos' vectors, among which hubness is measured without their labels."""
+    def tuning_vectors(self, encoder: Encoder) -> torch.Tensor:
+        """Return the tuning photos' vectors, whose mean and hubs are measured without their labels."""
         photos = [photo for name in TUNING_SETS for photo in photos_under(self.data / name / "images")]
-        return encoder.project(encode_photo_files(encoder, photos, regions=True)[:, 0])
+        return vectors_of(CachedEncoding(encoder, with_regions=True)(photos))
 
     def lexicon(self) -> Lexicon:
         """Return the lexicon, whose vectors are kept in the cache of embeddings."""
@@ -137,7 +138,7 @@ class Build:
             texts = dict.fromkeys([*sound_captions(self.generated(), corpus, names), *model_written(self.text)])
             own, encoder = [text for text in texts if text_mark(text) not in taken], self._open_encoder()
             store = build_datastore(encoder, encoder, own, [None] * len(own), self.terms(), "reduced")
-            store.hubness = hubness(store.all_keys(), self.photo_vectors(encoder))
+            store.hubness = hubness(store.all_keys(), self.tuning_vectors(encoder))
             store.save(folder)
         return Datastore.load(folder)
 
@@ -146,6 +147,8 @@ class Build:
         model = load_model(self.writer(), self.datastore(), settings=read_recipe("starter/inference"))
         model.remember(lexicon=self.lexicon())
         model.generation_config.num_beams = BEAMS
+        photos, texts = self.tuning_vectors(model.encoder), torch.cat(list(model.datastore.all_features()))
+        model.encoder.moments = Moments(photos.mean(0), photos.std(0), texts.mean(0), texts.std(0))
         return model
 
     def _claim_examples(self) -> dict[str, list[Example]]:

@@ -1,0 +1,57 @@
+"""Learning from corrected captions: each makes its photo an example."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nes_hf.data.name_lists import name_key
+from nes_hf.modeling.examples import Example
+from nes_hf.modeling.features import PhotoFeatures
+from nes_hf.modeling.lessons import Lesson, Name
+from nes_hf.modeling.memory import Memory
+from nes_hf.parsing.corrections import Correction, read_correction
+
+LONGEST_CORRECTION = 2000  # characters; the rest of a text is not read
+
+
+class Corrected(NamedTuple):
+    """A photo, with its caption before and after the user's edit."""
+
+    file_name: str
+    photo: PhotoFeatures
+    written: str
+    edited: str
+
+
+class Learned(NamedTuple):
+    """What one photo's correction taught."""
+
+    file_name: str
+    correction: Correction
+
+    def __str__(self) -> str:
+        name, _, parent, denied = self.correction
+        shown = [f"shows {name}{f' ({parent})' * bool(parent)}"] if name else []
+        lacking = [f"shows no {' and no '.join(denied)}"] if denied else []
+        return (
+            f"{self.file_name} {', and '.join(shown + lacking) or 'teaches nothing: no name was put in or taken out'}."
+        )
+
+
+def correction_lesson(memory: Memory, source: str, edits: Sequence[Corrected]) -> tuple[Lesson, list[Learned]]:
+    """Return the lesson of these edits, with any earlier ones from the source, and what each new one taught."""
+    earlier = next(
+        (one for one in (memory.lessons.given if memory.lessons else ()) if one.source == source), Lesson("")
+    )
+    examples = {example.photo: example for example in earlier.examples}
+    names, learned = {name_key(name.name): name for name in earlier.names}, []
+    for file_name, photo, written, edited in edits:
+        found = read_correction(written[:LONGEST_CORRECTION], edited[:LONGEST_CORRECTION], memory)
+        learned.append(Learned(file_name, found))
+        examples.pop(key := photo.content or file_name, None)
+        if any(found):
+            examples[key] = Example(photo.vector, key, found.name, found.phrase, list(found.denied))
+        if found.name:
+            known = names.get(name_key(found.name), Name(""))
+            names[name_key(found.name)] = Name(found.name, known.parent or found.parent)
+    shown = {name_key(example.name) for example in examples.values()}
+    return Lesson(source, [name for key, name in names.items() if key in shown], examples=[*examples.values()]), learned
