@@ -10,6 +10,7 @@ from PIL import Image
 from nes_hf import NesModel, load_model
 from nes_hf.captioning.batches import describe_batches
 from nes_hf.data.inputs import Input
+from nes_hf.features.photos import CachedEncoding
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.writer import Options
@@ -101,8 +102,8 @@ def steps(inputs: Inputs) -> dict[str, Any]:
     with torch.no_grad():
         for batch in (paths[:32], paths[32:]):
             prepared = step("load", list, map(captioner.prepare, batch))
-            pixels = torch.cat([photo.pixels["pixel_values"] for photo in prepared])
-            recalled = step("retrieve", model.memory.recall, step("photo_tower", model.encode, pixels))
+            features = step("photo_tower", CachedEncoding.of(model).finish, [photo.pending for photo in prepared])
+            recalled = step("retrieve", model.memory.recall, features)
             drafts = step("retrieve", model.start_drafts, recalled, Options())
             step("decode", model.writer.write, drafts, Options())
             step("choose", model.choose, drafts, Options())

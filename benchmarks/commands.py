@@ -1,12 +1,13 @@
 """Whole commands, each in a fresh process."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 from common import Inputs, run_python, timed
-from transformers import AutoModelForImageTextToText, AutoProcessor, SiglipVisionModel
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from nes_hf import evaluate_predictions, load_model
 from nes_hf.data.captions import read_captions
@@ -14,10 +15,10 @@ from nes_hf.modeling.hardware import choose_dtype
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.writer import Draft
 from nes_hf.parsing.claims import read_for
-from nes_hf.research.starter.build import ENCODER
 
 PHOTOS = 500
 PARAGRAPHS = Path(__file__).parent.parent / "recipes" / "checking" / "paragraphs_dev.jsonl"
+CATS = Path(__file__).parent.parent / "docs" / "cats.txt"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
@@ -51,39 +52,31 @@ def smolvlm_rate(inputs: Inputs) -> float:
 
 
 def default_command(inputs: Inputs) -> dict[str, Any]:
-    """`caption` and `check`, start-up included. The bare tower is timed before and after each, as machines drift."""
-    folder, tower, pixels = (
-        inputs.folder(PHOTOS),
-        SiglipVisionModel.from_pretrained(ENCODER),
-        torch.randn(8, 3, 224, 224),
-    )
-    texts, captions = inputs.five_captions(PHOTOS), inputs.scratch / "five.json"
-    rows = [{"file_name": path.name, "caption": text} for path in folder.iterdir() for text in texts[int(path.stem)]]
-    captions.write_text(json.dumps(rows))
-
-    @torch.inference_mode()
-    def bare_seconds() -> float:
-        tower(pixels)
-        return timed(lambda: [tower(pixels) for _ in range(3)])[0] / 24
-
-    commands = {
-        "fast": ("caption", folder, "--fast"),
-        "default": ("caption", folder),
-        "check": ("check", "--captions", captions, "--images", folder),
-    }
-    bare, runs = [bare_seconds()], {}
-    for name, command in commands.items():
-        runs[name] = run_python("-m", "nes_hf", *command, NES_HF_CACHE=str(inputs.scratch / "empty"))
-        bare.append(bare_seconds())
-    bare_rate, other_rate = len(bare) / sum(bare), smolvlm_rate(inputs)
-    rates = {name: PHOTOS / run.seconds for name, run in runs.items()}
+    """`caption`, start-up included, with an empty cache and then after teaching. SmolVLM is timed before and after."""
+    folder, cache, taught = inputs.folder(PHOTOS), inputs.new_cache(), inputs.scratch / "taught"
+    caption = ("-m", "nes_hf", "caption", folder, "--output", inputs.scratch / "captions.jsonl")
+    (example := inputs.scratch / "examples" / "Biscuit").mkdir(parents=True)
+    shutil.copy(inputs.photos(1)[0], example)
+    before = smolvlm_rate(inputs)
+    runs = {"fast": run_python(*caption[:4], "--fast", **inputs.new_cache()), "default": run_python(*caption, **cache)}
+    run_python("-m", "nes_hf", "teach", "--terms", CATS, "--examples", example.parent, "--output", taught, **cache)
+    runs["after_teaching"] = run_python(*caption, "--model", taught, "--refresh", **cache)
+    other_rate, rates = (before + smolvlm_rate(inputs)) / 2, {name: PHOTOS / run.seconds for name, run in runs.items()}
     return {
-        "photos_per_second": rates | {"bare_tower": bare_rate, "smolvlm": other_rate},
-        "times_bare_tower": {name: rate / bare_rate for name, rate in rates.items()},
+        "photos_per_second": rates | {"smolvlm": other_rate},
         "times_smolvlm": {name: rate / other_rate for name, rate in rates.items()},
-        "check_over_caption": rates["default"] / rates["check"],
+        "time_after_teaching": rates["default"] / rates["after_teaching"],
         "peak_gb": {name: run.peak_gb for name, run in runs.items()},
     }
+
+
+def checking(inputs: Inputs) -> dict[str, Any]:
+    """`check` on five captions a photo, start-up included."""
+    folder, texts, captions = inputs.folder(count := 64), inputs.five_captions(count), inputs.scratch / "five.json"
+    rows = [{"file_name": path.name, "caption": text} for path in folder.iterdir() for text in texts[int(path.stem)]]
+    captions.write_text(json.dumps(rows))
+    run = run_python("-m", "nes_hf", "check", "--captions", captions, "--images", folder, **inputs.new_cache())
+    return {"captions_per_second": len(rows) / run.seconds, "peak_gb": run.peak_gb}
 
 
 @torch.inference_mode()

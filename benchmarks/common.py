@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -75,10 +74,15 @@ class Inputs:
                 image.resize((512, 384)).save(self._photos / f"{number}.jpg")
         return list(islice(cycle(photos_under(self._photos)), count))
 
+    def new_cache(self) -> dict[str, str]:
+        """The variables for an empty cache."""
+        return {"NES_HF_CACHE": tempfile.mkdtemp(dir=self.scratch), "NES_HF_CACHE_GB": ""}
+
     def folder(self, count: int) -> Path:
+        """Each file ends in its number, so that the cache takes none for a copy."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         for number, path in enumerate(self.photos(count)):
-            shutil.copyfile(path, folder / f"{number}{path.suffix}")
+            (folder / f"{number}{path.suffix}").write_bytes(path.read_bytes() + str(number).encode())
         return folder
 
     def five_captions(self, count: int) -> list[list[str]]:

@@ -12,11 +12,15 @@ from pathlib import Path
 import captioning
 import commands
 import retrieval
+import searching
 import shards
 import torch
+import tower
 import training
 from common import Inputs
 from transformers.utils import logging
+
+from nes_hf.features.cache import cache_folder
 
 BENCHMARKS = {
     "caption_paper": captioning.at_paper_sizes,
@@ -29,6 +33,9 @@ BENCHMARKS = {
     "scoring": commands.scoring,
     "start_up": commands.start_up,
     "command": commands.default_command,
+    "check": commands.checking,
+    "tower": tower.photo_tower,
+    "search": searching.large_folder,
     "long_captions": commands.long_captions,
     "smolvlm_verified": commands.smolvlm_verified,
     "steps": captioning.steps,
@@ -50,6 +57,7 @@ if __name__ == "__main__":
         parser.error(f"there is no benchmark {min(unknown)}")
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    os.environ |= {"NES_HF_CACHE": str(cache_folder()), "NES_HF_CACHE_GB": "0"}  # no photo is found, unless asked for
     results = json.loads(flags.output.read_text()) if flags.output and flags.output.exists() else {}
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     results["hardware"] = {

@@ -194,6 +194,7 @@ class LessonSettings:
     least_likeness: float = 0.73  # a photo that is so like its examples shows a particular thing, at even odds
     least_person_likeness: float = 0.9  # the same for a person, since the encoder sees the scene and not the face
     likeness_softness: float = 0.04  # so much more likeness multiplies those odds by e
+    parent_lag: float = 4.0  # the odds are even, too, where the parent fits so much worse than in the examples
     usual_photo_cosine: float = 0.45  # of unrelated photos, for an encoder that lacks their mean
     kind_likeness: float = 0.5  # a kind's name gains on photos that are more like its examples than this
     likeness_lead: float = 16.0  # by so much for each unit of likeness

@@ -126,12 +126,20 @@ class TaughtNames:
         nearest = (vocabulary.centred @ (self.vectors[row] - vocabulary.centre)).argmax()
         return next(filter(None, known), vocabulary.names[int(nearest)])
 
-    def own_log_odds(self, photos: torch.Tensor, row: int, settings: LessonSettings) -> torch.Tensor:
-        """Return the log odds that each photo shows what the examples of a name do, (photos,)."""
+    def own_log_odds(
+        self, photos: torch.Tensor, row: int, settings: LessonSettings, temperature: float
+    ) -> torch.Tensor:
+        """Return the log odds that each photo shows a particular thing, (photos,).
+
+        It has to be like the examples, and about as much like their parent as they are, which a background is not.
+        """
         assert self.examples
-        is_person = self.own.get(self.names[row].name, OwnName("")).is_person
-        least = settings.least_person_likeness if is_person else settings.least_likeness
-        return (self.examples.likeness(photos, self.example_rows[row], settings) - least) / settings.likeness_softness
+        name, rows = self.names[row], self.example_rows[row]
+        least = settings.least_person_likeness if self.own[name.name].is_person else settings.least_likeness
+        by_likeness = (self.examples.likeness(photos, rows, settings) - least) / settings.likeness_softness
+        parent = self.parent_vectors[self.parents[name.parent]] / temperature
+        lags = min(float(self.examples.rows[one].vector @ parent) for one in rows) - photos @ parent
+        return torch.minimum(by_likeness, settings.parent_lag - lags)
 
     def kind_bonus(self, photos: torch.Tensor, row: int, settings: LessonSettings) -> torch.Tensor:
         """Return the logits that a kind's name gains from each photo's likeness to its examples, (photos,)."""
@@ -161,7 +169,7 @@ class TaughtNames:
         odds = torch.full_like(logits, -torch.inf)
         for row in self.example_rows:
             if self.names[row].name in self.own:
-                logits[:, row], odds[:, row] = -torch.inf, self.own_log_odds(photos, row, settings)
+                logits[:, row], odds[:, row] = -torch.inf, self.own_log_odds(photos, row, settings, temperature)
             else:
                 logits[:, row] += self.kind_bonus(photos, row, settings)
         own, left = pad(odds, (0, 1)).softmax(1).tensor_split([-1], 1)

@@ -12,6 +12,7 @@ from stand_in_hub import StandInHub
 
 import nes_hf
 from nes_hf.cli import main
+from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.lexicon import Lexeme, Lexicon, NameTree
 
 # Models this small run faster on one thread, and so do the processes that tests start.
@@ -110,6 +111,24 @@ def model(checkpoint):
 def photos(world):
     """One photo of each thing in each place."""
     return [world / "images" / f"{number}.png" for number in range(1, 13)]
+
+
+@pytest.fixture
+def folder(photos, tmp_path):
+    """Copies of those photos."""
+    (tmp_path / "folder").mkdir()
+    for photo in photos:
+        shutil.copy(photo, tmp_path / "folder")
+    return tmp_path / "folder"
+
+
+@pytest.fixture
+def encoded(tmp_path, monkeypatch):
+    """Starts from an empty cache, and lists how many photos each pass of a photo tower takes."""
+    monkeypatch.setenv("NES_HF_CACHE", str(tmp_path / "cache"))
+    counts, run = [], Encoder._in_batches
+    monkeypatch.setattr(Encoder, "_in_batches", lambda *given: counts.append(len(given[2])) or run(*given))
+    return counts
 
 
 @pytest.fixture(scope="session")

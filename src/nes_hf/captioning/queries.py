@@ -70,7 +70,7 @@ class Query:
             if names.names[row].name not in names.own:
                 scores += names.kind_bonus(photos, row, settings)
             elif words is None:
-                scores += names.own_log_odds(photos, row, settings)
+                scores += names.own_log_odds(photos, row, settings, self.memory.temperature)
             else:
-                scores += NAME_WEIGHT * logsigmoid(names.own_log_odds(photos, row, settings))
+                scores += NAME_WEIGHT * logsigmoid(names.own_log_odds(photos, row, settings, self.memory.temperature))
         return scores

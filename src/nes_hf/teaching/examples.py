@@ -21,7 +21,7 @@ from nes_hf.modeling.objects import kind_of
 logger = logging.getLogger(__name__)
 
 MOST_EXAMPLES = 20_000
-# In logits on a name's examples. An everyday name, and any other, may lie so far below the best everyday one.
+# In logits on a name's examples. An everyday name, and one that reads like a kind's, may lie so far below the best.
 EVERYDAY_LAG, UNLISTED_LAG = 7.0, 4.0
 OWN_LEAD = 2.5  # and a name that the encoder knows as a whole lies so far above the everyday ones in it
 
@@ -94,24 +94,29 @@ def parents_shown(memory: Memory, examples: Sequence[Example]) -> dict[str, str]
 
 def _own_name(memory: Memory, name: Name, vector: torch.Tensor, examples: Sequence[Example]) -> OwnName | None:
     """None for a kind that the encoder knows by its words, which then find it too."""
-    language, text = memory.language, name.name
+    language, text, mentions = memory.language, name.name, memory.names.mentions(name.name)
     photo = torch.stack([example.vector for example in examples]).mean(0) / memory.temperature
-    best, own = float((_everyday_vectors(memory) @ photo).max()), float(vector @ photo)
-    mentions = memory.names.mentions(text)
-    logits = (memory.vectors_of([mention.term for mention in mentions]) @ photo).tolist()
-    is_determined = language.is_determined(text)
+    best = float((_everyday_vectors(memory) @ photo).max())
+    lead, leads = (
+        float(vector @ photo) - best,
+        (memory.vectors_of([one.term for one in mentions]) @ photo - best).tolist(),
+    )
+    above, is_determined = {*memory.lineage(name.parent), kind_of(name.parent)}, language.is_determined(text)
+    ends_as_its_kind = False  # as "Nimbus backpack" does, and "Mr Whiskers" does not
+    if mentions and (head := mentions[-1]).end == len(text) and leads[-1] >= -EVERYDAY_LAG:
+        ends_as_its_kind = (
+            text[head.start :].islower() or head.term in above or name.parent in memory.lineage(head.term)
+        )
     if memory.names.lookup(text):
-        is_kind = own >= best - EVERYDAY_LAG
+        is_kind = lead >= -EVERYDAY_LAG
     else:
         is_proper = is_determined or any(map(str.isdigit, text)) or (" " not in text and not text.islower())
-        is_kind = not is_proper and own >= max([best - UNLISTED_LAG, *(logit + OWN_LEAD for logit in logits)])
+        least = -UNLISTED_LAG if ends_as_its_kind or text.islower() else 0.0
+        is_kind = not is_proper and lead >= max([least, *(other + OWN_LEAD for other in leads)])
     written = next((example.phrase for example in reversed(examples) if example.phrase), "")
     if name.description or (is_kind and not all(example.phrase for example in examples)):
         return None
-    ends_as_its_kind = bool(mentions) and mentions[-1].end == len(text) and logits[-1] >= best - EVERYDAY_LAG
-    phrase = language.phrase_of(text) if ends_as_its_kind and not is_determined else text
-    above = {*memory.lineage(name.parent), kind_of(name.parent)}
-    phrase = written or phrase
+    phrase = written or (language.phrase_of(text) if ends_as_its_kind and not is_determined else text)
     return OwnName(phrase, not above.isdisjoint(language.human), memory.is_everyday(text, phrase))
 
 
