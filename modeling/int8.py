@@ -1,5 +1,7 @@
 """Linear layers in 8 bits, on oneDNN's integer product, which is in torch and is quick on any x86 CPU with AVX2."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -25,6 +27,13 @@ class Int8Linear(nn.Module):
         integers = (weight / self.steps[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(integers.contiguous(), None)
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """oneDNN's own layout can be neither copied nor pickled."""
+        return super().__getstate__() | {"packed": self.packed.to_dense().T.contiguous()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"packed": torch.ops.onednn.qlinear_prepack(state["packed"], None)})
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         """Return the layer's output in float32."""

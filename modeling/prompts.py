@@ -109,7 +109,7 @@ def plain_prompts(draft: Draft, memory: Memory, length: str | None) -> list[Prom
     # A particular thing goes with whatever goes with its kind.
     read, kinds = memory.phrase_of(own.stand_in), {own.stand_in, *(one.name for one in draft.subjects)}
     others = [name for name in things if name not in kinds and evidence.go_together(own.stand_in, name)]
-    forms = map(evidence.usual_form, _unrelated([own.stand_in, *others], memory)[1:most])
+    forms = list(map(evidence.usual_form, _unrelated([own.stand_in, *others], memory)[1:most]))
     return prompts + [Prompt((read, form), opening(own.phrase), True, opening(read)) for form in forms]
 
 

@@ -1,5 +1,7 @@
 """Products in 8 bits, in the photo tower and in the writer."""
 
+import copy
+
 import pytest
 import torch
 from PIL import Image
@@ -25,6 +27,7 @@ def test_small_tokens_survive_beside_a_huge_one_and_ignore_their_batch(zero):
     tokens = torch.nn.functional.gelu(tokens) if zero == GELU_ZERO else tokens
     rounded = Int8Linear(layer.weight, layer.bias, zero)
     assert ((rounded(tokens) - layer(tokens)).norm(dim=-1) < 0.03 * layer(tokens).norm(dim=-1)).all()
+    assert torch.equal(copy.deepcopy(rounded)(tokens), rounded(tokens))
     assert_close(rounded(tokens[1, 2:3]), rounded(tokens)[1, 2:3])
 
 

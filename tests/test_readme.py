@@ -21,6 +21,7 @@ def user(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("photos").mkdir()
     shutil.copy("docs/images/cat.jpg", "photos")
+    shutil.copytree("photos", "examples/Biscuit")
     book = openpyxl.Workbook()
     for sentence in ["Sentence", *SENTENCES]:
         book.active.append([sentence])
@@ -46,6 +47,7 @@ def test_the_readme_runs(starter, user, cli, monkeypatch):
                 continue
             status, output, messages = cli(*shlex.split(command, comments=True))
             assert status == 0, f"{command}: {messages}"
+            assert "--model mine" not in command or json.loads(output)["caption"].startswith("Biscuit")
             assert "--model cats" not in command or "tabby" in json.loads(output)["caption"]
     assert reached == ["demo", True]
 

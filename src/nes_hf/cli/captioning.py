@@ -105,7 +105,7 @@ def search_command(**flags: Any) -> int:
     """Find photos in a folder, by words or by a photo."""
     from nes_hf.captioning.search import search_photos
 
-    found = search_photos(**flags | {"query": " ".join(flags.get("query", ()))})
+    found = search_photos(query=" ".join(flags.pop("query", ())), **flags)
     sys.stdout.write("".join(json.dumps(row) + "\n" for row in found.rows))
     return 1 if found.skipped else 0
 

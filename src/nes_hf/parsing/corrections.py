@@ -43,14 +43,14 @@ def _words(old: str, new: str) -> list[_Word]:
     tokens, before, after = tokenize(new), list(_WORD.finditer(old)), list(_WORD.finditer(new))
     english_parser().parse([(new, tokens)])
     tags, words = {token.start: token.tag for token in tokens}, list[_Word]()
-    matcher = SequenceMatcher(None, *([one[0].lower() for one in own] for own in (before, after)), autojunk=False)
+    matcher = SequenceMatcher(None, [one[0].lower() for one in before], [one[0].lower() for one in after], False)
     for change, first, last, start, end in matcher.get_opcodes():
         span = (before[first].start(), before[last - 1].end()) if change == "replace" else (0, 0)
         for one in after[start:end]:
             previous, is_proper = words[-1].text.lower() if words else "", bool(regex.search(r"[\p{Lu}\d]", one[0]))
             tag = tags.get(one.start(), "")
             is_new = change != "equal" or (previous in _OWNING and words[-1].is_new)
-            words.append(_Word(one[0], *one.span(), tag, previous, is_new, span, is_proper))
+            words.append(_Word(one[0], one.start(), one.end(), tag, previous, is_new, span, is_proper))
     return words
 
 
@@ -157,7 +157,7 @@ class _Reader:
             for term, start, end in memory.things_in(self.old)
             if term not in above and not holds(self.new, self.old[start:end])
         ]
-        is_count = name == phrase and memory.names.lookup(name) in (one.term for one in memory.things_in(self.old))
+        is_count = name == phrase and memory.names.lookup(name) in [one.term for one in memory.things_in(self.old)]
         if not name or is_count:  # "two dogs"
             return Correction(denied=tuple(gone))
         replaced, taught = self._replaced(words), memory.taught_names.terms.forms if memory.taught_names else ()
