@@ -19,6 +19,7 @@ class Example(NamedTuple):
     name: str = ""
     phrase: str = ""  # the name as a correction had it, with any article
     denied: Sequence[str] = ()
+    row: str = ""  # a digest of the corrected row, by which it is known if the edit is taken back
 
 
 @dataclass(eq=False)

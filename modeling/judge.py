@@ -167,16 +167,20 @@ class Judge:
 
     def caption_signals(self, draft: Draft, texts: Sequence[str]) -> list[Signals]:
         """Return the signals of each text that the models of whole captions weigh. They depend on no other text."""
-        chances_in, names, wording = (
-            self.noun_chances(draft),
-            self.name_evidence(draft),
-            Wording(draft.recalled, self.memory),
-        )
-        agreed = consensus(texts, [entry.caption for entry in draft.recalled.retrieved], self.memory.rarity)
+        chances_in, names = self.noun_chances(draft), self.name_evidence(draft)
+        own, language, wording = draft.taught, self.memory.language, Wording(draft.recalled, self.memory)
+        read = [(text, chances_in(text)) for text in texts]
+        if own and own.is_own:  # "Biscuit on a couch." is as sound as "A dog on a couch."
+            said, kind = (language.opening_with(one) for one in (own.phrase, self.memory.phrase_of(own.stand_in)))
+            for place, text in enumerate(texts):
+                if text.startswith(said) and own.name in read[place][1]:
+                    text = kind + text.removeprefix(said)
+                    read[place] = text, chances_in(text) | {own.stand_in: read[place][1][own.name]}
+        retrieved = [entry.caption for entry in draft.recalled.retrieved]
+        agreed = consensus([text for text, _ in read], retrieved, self.memory.rarity)
         return [
-            wording.signals(text, chances := chances_in(text), score)
-            | (names.subject_signals(chances) if names else {})
-            for text, score in zip(texts, agreed, strict=True)
+            wording.signals(text, chances, score) | (names.subject_signals(chances) if names else {})
+            for (text, chances), score in zip(read, agreed, strict=True)
         ]
 
     def _expected_worth(self, draft: Draft) -> list[float]:

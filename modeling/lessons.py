@@ -271,7 +271,7 @@ class Lesson:
     @property
     def kind(self) -> str:
         """What it is a lesson of: sentences, examples or names."""
-        return "sentences" if self.sentences else "examples" if self.examples else "names"
+        return "sentences" if self.sentences else "names" if self.names and not self.examples else "examples"
 
 
 def count_sentences(lessons: Sequence[Lesson]) -> dict[str, int]:

@@ -294,7 +294,8 @@ class Memory:
             return []
         (row, chance), stand_in = matches[0], names.stand_in(matches[0].row)
         name, parent, _ = names.names[row]
-        together = sum(match.chance for match in matches if names.names[match.row].parent == parent)
+        kinds = ((names.names[match.row], match.chance) for match in matches)
+        together = sum(chance for one, chance in kinds if one.parent == parent and one.name not in names.own)
         said = {name: chance} if singled_out(matches, self.settings) else {}
         said |= {parent: together} if together >= self.settings.least_parent_chance and parent != name else {}
         phrases = {word: names.own[word].phrase if word in names.own else self.phrase_of(word) for word in said}

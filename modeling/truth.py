@@ -172,7 +172,8 @@ class NameEvidence:
     def subject_signals(self, chances: Mapping[str, float]) -> Signals:
         """Return how well the names in a caption, with their chances, stand for what the photo is of."""
         things, places = self.lexicon
-        taught = {one.name: one.chance for one in self.recalled.subjects if one.chance is not None}
+        subjects = (one for one in self.recalled.subjects if one.chance is not None)
+        taught = {one.stand_in if one.is_own else one.name: one.chance or 0.0 for one in subjects}
         shares = {name: taught.get(name, self.share(name)) for name in chances}
         sizes = {
             name: 1 if name in taught or name not in things.rows else int(things.sizes[things.rows[name]])

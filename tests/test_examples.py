@@ -71,6 +71,8 @@ def test_refusals(teach, tmp_path):
     assert "no folders of photos" in teach({"Biscuit": [], "": [1]}, status=2)
     (tmp_path / "examples" / "Biscuit" / "cut.jpg").write_bytes(b"\xff\xd8")
     assert "No photo of Biscuit" in teach({}, status=2) and not (tmp_path / "taught" / "config.json").exists()
+    assert "holds only further folders: Juno, Rex" in teach({"Dogs/Rex": [1], "Dogs/Juno": [2]}, status=2)
+    assert "read as one name" in teach({"C#": [1], "C++": [2]}, status=2)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -88,7 +90,7 @@ def test_a_biscuit_is_not_biscuit():
 
 def test_the_starter_tells_particular_things_from_kinds(starter, tmp_path):
     shown = {"Biscuit": "cat", "Nimbus coffee cup": "coffee", "horse": "horse", "Anna": "astronaut"}
-    shown |= {"Mr Buzz": "bee"}
+    shown |= {"Mr Buzz": "bee", "Bramble": "brushes"}
     for name, picture in shown.items():
         (tmp_path / "examples" / name).mkdir(parents=True)
         ImageOps.mirror(Image.open(PICTURES / f"{picture}.jpg")).save(tmp_path / "examples" / name / "1.jpg")
@@ -99,6 +101,7 @@ def test_the_starter_tells_particular_things_from_kinds(starter, tmp_path):
         "Biscuit": "Biscuit",
         "Nimbus coffee cup": "a Nimbus coffee cup",
         "Anna": "Anna",
+        "Bramble": "Bramble",
         "Mr Buzz": "Mr Buzz",
     }
     assert [name for name in own if own[name].is_person] == ["Anna"]

@@ -28,6 +28,7 @@ def test_the_best_come_first(search):
     rows = search("A cat on the street.")
     assert len(rows) == 10 and list(rows[0]) == ["file_name", "score"] and rows[0]["file_name"] == "5.png"
     assert rows == sorted(rows, key=lambda row: -row["score"])
+    assert search("--top", 10, "A cat on the street.") == rows
     assert names(search("the", "horse", "--top", 1)) == ["7.png"]
     assert len(search("dog", "--top", 99)) == 12 and "5.png" not in names(search("cat", "--exclude", "5.*"))
 

@@ -12,7 +12,7 @@ import torch
 from torch.nn.functional import normalize
 
 import nes_hf
-from nes_hf.demo.describing import knowing_names
+from nes_hf.demo.describing import knowing
 from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.lessons import Name, TaughtNames, TaughtSentences, singled_out
 from nes_hf.modeling.terms import TermList, Vocabulary
@@ -194,6 +194,6 @@ def test_a_model_says_once_that_its_calibration_no_longer_holds(model, checkpoin
 
 
 def test_the_demos_names_last_for_one_request(model):
-    with knowing_names(NesCaptioner(model), PETS):
+    with knowing(NesCaptioner(model), PETS, []):
         assert model.memory.lessons.names.names[0].name == "Boston terrier"
     assert model.memory.lessons is None

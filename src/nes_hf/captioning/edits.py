@@ -4,19 +4,21 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from nes_hf.captioning.ledger import KnownSource, Ledger, LedgerEntry, open_ledger
+from nes_hf.captioning.ledger import KnownSource, Ledger, LedgerEntry, read_ledger
 from nes_hf.captioning.parts import PartFolder
 from nes_hf.captioning.tasks import crc_of
+from nes_hf.data.destinations import sole_writer
 from nes_hf.data.folders import some
 from nes_hf.data.inputs import Input, dataset_set, shard_sets
 from nes_hf.data.outputs import OUTPUTS, Output, TextSidecars, XmpSidecars, choose_format
 from nes_hf.data.outputs.base import flat
 from nes_hf.data.outputs.sidecars import NOTE
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.storage import digest
 
 logger = logging.getLogger(__name__)
 
@@ -24,23 +26,35 @@ _SIDECAR_LEDGER = re.compile(r"\.sidecars(\.[\w-]+)?\.ledger")
 
 
 class Edit(NamedTuple):
-    """A photo, the caption that nes-hf wrote for it, and what the user made of that."""
+    """A photo, the caption that nes-hf wrote for it, what the user made of that, and the `row` in which."""
 
     photo: Input
     written: str
     edited: str
+    row: str
 
 
-def _changed(output: Output, entries: dict[str, LedgerEntry]) -> Iterator[tuple[LedgerEntry, str, str]]:
-    """Each entry whose caption now has other words. A sidecar also holds tags, and any earlier text of the user's."""
-    output.is_ours = True
+class Edits(NamedTuple):
+    """An output's edited captions, and the rows that stand as nes-hf wrote them."""
+
+    edited: list[Edit]
+    unedited: set[str]
+
+
+def _row_name(entry: LedgerEntry) -> str:
+    """Another once the row is written anew."""
+    return digest(entry.crc, entry.time)[:16]
+
+
+def _captions(output: Output, entries: dict[str, LedgerEntry]) -> Iterator[tuple[LedgerEntry, str, str]]:
+    """Each entry with its caption as written and as it is. A sidecar's has its tags, and any text of the user's."""
+    output.is_ours, output.remedy = True, "Mend that, and teach again"
     present = output.read(entries)
     for name, entry in entries.items():
         if entry.row and "caption" in entry.row and (found := present.get(output.key(name))):
             written = entry.row[NOTE]["text"] if NOTE in entry.row else entry.row["caption"]
-            edited = str(flat([found])[-1].get("caption") or "")
-            if edited.split() not in ([], written.split()) and not output.is_as_written(found, entry.row):
-                yield entry, written, edited
+            edited = written if output.is_as_written(found, entry.row) else str(flat([found])[-1].get("caption") or "")
+            yield entry, " ".join(written.split()), " ".join(edited.split())
 
 
 def _photos(source: KnownSource, names: set[str], beside: Path) -> dict[str, Input]:
@@ -60,21 +74,25 @@ def _photos(source: KnownSource, names: set[str], beside: Path) -> dict[str, Inp
     return found
 
 
-def _edits(ledger: Ledger, outputs: dict[str, Output], lost: list[str]) -> Iterator[tuple[float, Edit]]:
-    sources = {source.number: source for source in ledger.sources()}
-    for part, output in outputs.items():
-        changed, photos = list(_changed(output, ledger.entries(part))), dict[str, Input]()
-        for number in {entry.source for entry, _, _ in changed}:
-            names = {entry.file_name for entry, _, _ in changed if entry.source == number}
-            source = KnownSource(0, str(output.root)) if output.needs_files else sources.get(number or 0)
-            photos |= (
-                _photos(source, names, output.path.resolve().parent if source.route else output.root) if source else {}
-            )
-        for entry, written, edited in changed:
-            if (photo := photos.get(entry.file_name)) and entry.crc in (None, crc_of(photo)):
-                yield entry.time, Edit(photo, written, edited)
-            else:
-                lost.append(entry.file_name)
+def _edits(
+    ledger: Ledger, output: Output, part: str, unedited: set[str], lost: list[str]
+) -> Iterator[tuple[float, Edit]]:
+    sources, changed, photos = {source.number: source for source in ledger.sources()}, [], dict[str, Input]()
+    for entry, written, edited in _captions(output, ledger.entries(part)):
+        if edited == written:
+            unedited.add(_row_name(entry))
+        elif edited:
+            changed.append((entry, written, edited))
+    for number in {entry.source for entry, _, _ in changed}:
+        names = {entry.file_name for entry, _, _ in changed if entry.source == number}
+        if source := KnownSource(0, str(output.root)) if output.needs_files else sources.get(number or 0):
+            beside = output.path.resolve().parents[bool(part)] if source.route else output.root
+            photos |= _photos(source, names, beside)
+    for entry, written, edited in changed:
+        if (photo := photos.get(entry.file_name)) and entry.crc in (None, crc_of(photo)):
+            yield entry.time, Edit(photo, written, edited, _row_name(entry))
+        else:
+            lost.append(entry.file_name)
 
 
 def _sidecars(folder: Path) -> Sequence[Output]:
@@ -98,24 +116,31 @@ def _targets(path: Path) -> Sequence[Output | PartFolder]:
     return [*_sidecars(path.resolve()), OUTPUTS["metadata"].open(path / "metadata.jsonl", [])]
 
 
-def read_edits(output: str | Path) -> list[Edit]:
+def read_edits(output: str | Path) -> Edits:
     """Return the edited captions of a file of rows, a folder of parts, or a folder of photos with sidecars."""
-    path, lost, found = Path(output), list[str](), list[tuple[float, Edit]]()
+    path, unedited, lost, found = Path(output), set[str](), list[str](), list[tuple[float, Edit]]()
     if not (targets := [target for target in _targets(path) if target.hidden_file("ledger").exists()]):
         raise NesError(
             f"There is no record of what `nes-hf caption` wrote to {path}, so its edits cannot be told. Give the "
             "output where it was written, beside its hidden ledger; for sidecars, the folder of photos."
         )
     for target in targets:
-        with open_ledger(target.hidden_file("ledger")) as ledger:
-            parts = ledger.parts()
-            outputs = (
-                {"": target} if isinstance(target, Output) else {one.name: target.output(one.name) for one in parts}
-            )
-            edits = list(_edits(ledger, outputs, lost))
+        lock = target.hidden_file("lock")
+        with (
+            sole_writer(target.path, lock) if os.access(lock.parent, os.W_OK) else nullcontext(),
+            read_ledger(target.hidden_file("ledger")) as ledger,
+        ):
+            parts = [part.name for part in ledger.parts()]
+            outputs = {"": target} if isinstance(target, Output) else {part: target.output(part) for part in parts}
+            edits = [edit for part, own in outputs.items() for edit in _edits(ledger, own, part, unedited, lost)]
         is_above = target.path in path.resolve().parents
         found += [one for one in edits if not is_above or Path(str(one[1].photo.photo)).is_relative_to(path.resolve())]
+    if lost and not found:
+        raise NesError(
+            f"The photos of the edited captions have moved or changed: {some(lost)}. If their folder was moved, run "
+            "`nes-hf caption` on it with this output first."
+        )
     if lost:
         logger.warning("%d corrected photos are gone or have changed, and are left out: %s.", len(lost), some(lost))
     latest = {edit.photo.photo: edit for _, edit in sorted(found, key=lambda timed: timed[0])}
-    return list(latest.values())
+    return Edits(list(latest.values()), unedited)

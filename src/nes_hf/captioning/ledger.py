@@ -164,3 +164,14 @@ def open_ledger(path: Path) -> Iterator[Ledger]:
         raise NesError(f"Cannot write {path}: {error}. Mend that, and run the command again.") from error
     except sqlite3.DatabaseError as error:
         raise NesError(f"{path} is damaged: {error}. Delete it, and every row will count as your own.") from error
+
+
+@contextmanager
+def read_ledger(path: Path) -> Iterator[Ledger]:
+    """Yield the ledger at a path for reading only, which a read-only folder allows too."""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?nolock=1&mode=ro", uri=True)) as database:
+            check_version(database.execute("PRAGMA user_version").fetchone()[0], path)
+            yield Ledger(database)
+    except sqlite3.DatabaseError as error:
+        raise NesError(f"Cannot read {path}: {error}. Run its `nes-hf caption` command again first.") from error

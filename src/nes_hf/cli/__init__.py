@@ -99,6 +99,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, verbose = flags.pop("command"), flags.pop("verbose", False)
     if command == "train":
         flags["rest"] = rest
+    elif command == "search" and not any(word.startswith("-") for word in rest):
+        flags["query"] = [*flags.get("query", ()), *rest]  # argparse takes no positional words after a flag
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if command in ("caption", "check", "search"):

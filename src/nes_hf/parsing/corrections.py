@@ -12,7 +12,10 @@ from nes_hf.modeling.terms import words_of
 from nes_hf.parsing import english
 from nes_hf.parsing.parser import english_parser, tokenize
 
-_WORD = regex.compile(r"\w+(?:['’&./+-]\w+)*")  # noqa: RUF001  (so that XK-4471 is one)
+_WORD = regex.compile(r"\b(?:Mrs?|Ms|Dr|St)\.|\w+(?:['’&./+-]\w+)*")  # noqa: RUF001  (so that XK-4471 is one)
+_POSSESSIVE = regex.compile(r"['’]s$")  # noqa: RUF001
+_YEAR = regex.compile(r"(?:19|20)\d\d")
+_NOTES = frozenset(("todo", "tbd", "wrong", "bad", "n/a", "none", "unknown", "delete", "skip", "fix", "check", "ok"))
 LONGEST_NAME = 6  # words
 _PLACING = frozenset(("in", "at", "near", "on", "from", "to", "of", "during"))
 _OWNING = ("my", "our")
@@ -72,7 +75,7 @@ class _Reader:
         return bool(self.memory.names.lookup(word.text))
 
     def _opens(self, word: _Word) -> bool:
-        return self.new[: word.start].rstrip()[-1:] in ("", ".", "!", "?")
+        return self.new[: word.start].rstrip()[-1:] in ("", ".", "!", "?") and not word.before.endswith(".")
 
     def _chunks(self) -> list[list[_Word]]:
         """The runs of words that may be a thing with its describing words."""
@@ -103,11 +106,27 @@ class _Reader:
         for place in range(1, len(chunk)):  # "our dog Biscuit"
             if chunk[place].is_proper and not chunk[place - 1].is_proper and self._is_known(chunk[place - 1]):
                 return self._trimmed(chunk[place:])
-        if chunk[0].is_proper and chunk[0].before not in self.language.articles:  # "Biscuit sleeps"
-            is_verb = chunk[-1].tag == "NNS" and self.memory.names.lookup(chunk[-1].text) != chunk[-1].text
-            while not chunk[-1].is_proper and (is_verb or not self._is_known(chunk[-1])):
-                chunk, is_verb = chunk[:-1], False
+        if _POSSESSIVE.search(chunk[0].text) and chunk[-1].text in self.language.not_things:  # "Biscuit's day"
+            return [chunk[0]._replace(text=chunk[0].text[:-2], end=chunk[0].end - 2)]
+        if chunk[0].is_proper and chunk[0].before not in self.language.articles and chunk[1:]:
+            last = chunk[-1]
+            if not last.is_proper and last.text.endswith("s") and self.memory.names.lookup(last.text) != last.text:
+                return chunk[:-1]  # "Biscuit sleeps"
         return chunk
+
+    def _may_be_name(self, words: list[_Word]) -> bool:
+        """A date, a title before a colon and a note to oneself are none, nor is "fetch" in "Playing fetch"."""
+        first, last = words[0], words[-1]
+        is_note = self._text(words).lower() in _NOTES or last.text in self.language.not_things
+        is_title = self.new[last.end :].lstrip().startswith(":") or any(_YEAR.fullmatch(one.text) for one in words)
+        is_placed = first.is_proper or self._opens(first) or self._determiner(words)
+        return bool(is_placed) and not (is_note or is_title) and len(words) <= LONGEST_NAME
+
+    def _determiner(self, words: list[_Word]) -> str:
+        """The word before a name and before any describing words that were left out of it."""
+        first = next(own for own in self._chunks() if own[0].start <= words[0].start <= own[-1].start)[0]
+        is_whole = first.start == words[0].start or not words[0].is_proper
+        return first.before if is_whole and self.new[: first.start].rstrip()[-1:].isalpha() else ""
 
     def _replaced(self, words: list[_Word]) -> list[str]:
         spans = {word.replaces for word in words}
@@ -115,35 +134,29 @@ class _Reader:
         return [term for term, start, end in things if any(start < last and first < end for first, last in spans)]
 
     def name(self) -> list[_Word]:
-        """The subject if it has a new word, or else a proper name that is no place's."""
+        """The subject if it has a new word, or else a proper name that stands in for a thing."""
         chunks = [self._trimmed(chunk) for chunk in self._chunks()]
         chunks = [own for own in chunks if own[1:] or not english.PICTURE_NOUNS.lookup(own[0].text)]
         chunks = [own for own in chunks if any(word.is_new or self._is_known(word) for word in own)]
+        if chunks[1:] and chunks[1][0].is_proper and self._is_known(last := chunks[0][-1]) and not last.is_proper:
+            is_apposed = self.new[last.end : chunks[1][0].start].strip() in _NAMING  # "a corgi named Biscuit"
+            chunks = chunks[is_apposed and self._may_be_name(chunks[1]) :]
         for place, own in enumerate(chunks):
-            if len(own) > LONGEST_NAME or not any(word.is_new for word in own):
-                continue
-            following = chunks[place + 1] if chunks[place + 1 :] else []
-            is_apposed = following and self.new[own[-1].end : following[0].start].strip() in _NAMING
-            if is_apposed and following[0].is_proper and self._is_known(own[-1]) and not own[-1].is_proper:
-                return following  # "a corgi named Biscuit"
-            is_proper = own[0].is_proper and not self._opens(own[0]) and own[0].before not in _PLACING
-            if not place or (is_proper and not own[0].text.isdecimal()):
+            stands_in = own[0].is_proper and own[0].before not in _PLACING and self._replaced(own)
+            if (not place or stands_in) and any(word.is_new for word in own) and self._may_be_name(own):
                 return own
         return []
 
     def phrase(self, words: list[_Word]) -> tuple[str, str]:
         """The name, and the same as a sentence has it."""
-        name, memory = self._text(words).replace("_", " "), self.memory
+        name, memory, determiner = self._text(words).replace("_", " "), self.memory, self._determiner(words)
         listed = memory.names.lookup(name)
-        chunk = next(own for own in self._chunks() if words[0] in own)
-        is_whole = chunk[0] == words[0] or not words[0].is_proper
-        determiner = chunk[0].before if is_whole and self.new[: chunk[0].start].rstrip()[-1:].isalpha() else ""
         is_common = listed and (memory.phrase_of(listed) == listed or words_of(name) != words_of(listed))
         if self._opens(words[0]) and (is_common or words[0].text.lower() in self.language.colours):
             name = name[0].lower() + name[1:]  # its capital says nothing
         if determiner in _OWNING:
             return f"{determiner} {name}", f"{determiner} {name}"
-        if determiner in ("a", "an") and chunk[0] == words[0]:
+        if determiner in ("a", "an") and words[0].before == determiner:
             return name, f"{determiner} {name}"
         if determiner in ("a", "an", "the", "this"):
             return name, memory.phrase_of(name) if name == listed else self.language.phrase_of(name)
@@ -158,11 +171,15 @@ class _Reader:
             if term not in above and not holds(self.new, self.old[start:end])
         ]
         is_count = name == phrase and memory.names.lookup(name) in [one.term for one in memory.things_in(self.old)]
+        if self.new.strip(" .!?").lower() in _NOTES or not words_of(self.new):
+            return Correction()
         if not name or is_count:  # "two dogs"
             return Correction(denied=tuple(gone))
         replaced, taught = self._replaced(words), memory.taught_names.terms.forms if memory.taught_names else ()
-        is_everyday = memory.is_everyday(name, phrase)
+        is_everyday, names = memory.is_everyday(name, phrase), memory.taught_names
         wrong = [term for term in replaced[:1] if term in gone and (is_everyday or term in taught)]
+        if names and wrong and wrong[0] in names.own and is_everyday:  # a look-alike is "a dog" again
+            return Correction(denied=tuple(wrong))
         parent = next((term for term in replaced[:1] if term not in (*wrong, *taught)), "")
         return Correction(name, phrase, parent, tuple(wrong))
 

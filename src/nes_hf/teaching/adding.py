@@ -12,8 +12,8 @@ from nes_hf.modeling.examples import Examples
 from nes_hf.modeling.lessons import Lesson, Lessons, Name, TaughtNames, TaughtSentences, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.preparation.hubness import hubness
-from nes_hf.teaching.examples import parents_shown, with_examples
 from nes_hf.teaching.names import name_hubness, prepare_names
+from nes_hf.teaching.own_names import find_own_names
 from nes_hf.teaching.sentences import prepare_sentences
 
 logger = logging.getLogger(__name__)
@@ -36,6 +36,16 @@ def _is_version_of(new: Lesson, old: Lesson) -> bool:
     return new.kind == old.kind and (new.source == old.source or (is_copy and _content(new) == _content(old)))
 
 
+def _without(lesson: Lesson, photos: Collection[str]) -> Lesson:
+    """A photo is an example of one name, the latest. A name goes with its last example."""
+    if not (retaught := [example for example in lesson.examples if example.photo in photos]):
+        return lesson
+    logger.info("%d of those photos are taught again, and count only as they are now.", len(retaught))
+    examples = [example for example in lesson.examples if example.photo not in photos]
+    shown = {name_key(example.name) for example in examples}
+    return replace(lesson, names=[name for name in lesson.names if name_key(name.name) in shown], examples=examples)
+
+
 def _merged(earlier: Sequence[Lesson], new: Sequence[Lesson]) -> list[Lesson]:
     kept = []
     for old in earlier:
@@ -47,7 +57,10 @@ def _merged(earlier: Sequence[Lesson], new: Sequence[Lesson]) -> list[Lesson]:
         else:
             logger.info("%d %s taught earlier are kept.", len(lines), what)
             kept.append(old)
-    return sorted([*kept, *new], key=lambda lesson: LATER_RULES.index(lesson.kind))
+    photos = {example.photo for lesson in new for example in lesson.examples}
+    lessons = [*(_without(lesson, photos) for lesson in kept), *new]
+    lessons = [lesson for lesson in lessons if lesson.names or lesson.sentences or lesson.examples]
+    return sorted(lessons, key=lambda lesson: LATER_RULES.index(lesson.kind))
 
 
 def _corrections(taught: TaughtNames | TaughtSentences | None) -> dict[str, float]:
@@ -97,15 +110,17 @@ def add_lessons(
 
     if lists := [lesson.names for lesson in given if lesson.names]:
         old = earlier.names
-        is_same = lists == [lesson.names for lesson in earlier.given if lesson.names]
-        names = old if old and is_same else prepare_names(model, lists, parents_shown(model.memory, examples))
+        is_same = lists == [lesson.names for lesson in earlier.given if lesson.names] and not earlier.examples
+        own, parents = find_own_names(model.memory, given)
+        names = old if old and is_same and not examples else prepare_names(model, lists, parents)
         correction = _hubness(
             _keys(names.names),
             _corrections(taken.names) | _corrections(old),
             {key for lesson in pictured for key in _keys(lesson.names)},
             lambda rows: name_hubness(names.vectors[rows], features),
         )
-        lessons.names = with_examples(model.memory, replace(names, hubness=correction), lessons.examples)
+        own = {name.name: own[key] for name, key in zip(names.names, _keys(names.names), strict=True) if key in own}
+        lessons.names = replace(names, hubness=correction, examples=lessons.examples, own=own)
 
     if counts := count_sentences(given):
         before = earlier.sentences

@@ -1,6 +1,6 @@
 """Learning from corrected captions: each makes its photo an example."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nes_hf.data.name_lists import name_key
@@ -20,6 +20,7 @@ class Corrected(NamedTuple):
     photo: PhotoFeatures
     written: str
     edited: str
+    row: str = ""
 
 
 class Learned(NamedTuple):
@@ -37,19 +38,21 @@ class Learned(NamedTuple):
         )
 
 
-def correction_lesson(memory: Memory, source: str, edits: Sequence[Corrected]) -> tuple[Lesson, list[Learned]]:
-    """Return the lesson of these edits, with any earlier ones from the source, and what each new one taught."""
+def correction_lesson(
+    memory: Memory, source: str, edits: Sequence[Corrected], unedited: Collection[str] = ()
+) -> tuple[Lesson, list[Learned]]:
+    """Return the lesson of these edits and the source's earlier ones, less the `unedited`, and what each taught."""
     earlier = next(
         (one for one in (memory.lessons.given if memory.lessons else ()) if one.source == source), Lesson("")
     )
-    examples = {example.photo: example for example in earlier.examples}
+    examples = {example.photo: example for example in earlier.examples if example.row not in unedited}
     names, learned = {name_key(name.name): name for name in earlier.names}, []
-    for file_name, photo, written, edited in edits:
+    for file_name, photo, written, edited, row in edits:
         found = read_correction(written[:LONGEST_CORRECTION], edited[:LONGEST_CORRECTION], memory)
         learned.append(Learned(file_name, found))
         examples.pop(key := photo.content or file_name, None)
         if any(found):
-            examples[key] = Example(photo.vector, key, found.name, found.phrase, list(found.denied))
+            examples[key] = Example(photo.vector, key, found.name, found.phrase, list(found.denied), row)
         if found.name:
             known = names.get(name_key(found.name), Name(""))
             names[name_key(found.name)] = Name(found.name, known.parent or found.parent)

@@ -30,10 +30,16 @@ def write_matches_page(
         for photo, matches in enumerate(names.recognise(features, memory.settings, memory.temperature))
         for row, chance in matches
     }
-    cosines, nearest = (names.vectors @ features.T).topk(min(MATCHES, len(photos)))
+    logits = names.vectors @ features.T / memory.temperature
+    for row in names.example_rows:
+        if names.names[row].name in names.own:
+            logits[row] = names.own_log_odds(features, row, memory.settings, memory.temperature)
+        else:
+            logits[row] += names.kind_bonus(features, row, memory.settings)
+    best, nearest = logits.topk(min(MATCHES, len(photos)))
     notes = dict.fromkeys(findings.unknown, "The encoder seems to have no notion of it.")
     notes |= {name: f"Hard to tell from {other}." for pair in findings.alike for name, other in (pair, pair[::-1])}
-    order = cosines[:, 0].argsort(descending=True)[:MOST_NAMES].tolist()
+    order = best[:, 0].argsort(descending=True)[:MOST_NAMES].tolist()
     page = [
         page_head(TITLE),
         f"<p>{len(order)} of {len(names.names)} names. Under each photo is the confidence that the name gets.",

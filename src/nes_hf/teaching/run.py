@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from nes_hf.captioning.edits import Edit, read_edits
+from nes_hf.captioning.edits import Edits, read_edits
 from nes_hf.data.captions import Source, read_captions
 from nes_hf.data.destinations import check_new_file, check_new_folder, check_writable
 from nes_hf.data.folders import some
@@ -89,9 +89,17 @@ def review(model: NesModel) -> Taught:
     return Taught(names, len(count_sentences(lessons.given)), findings, None, examples, own)
 
 
-def _corrected(model: NesModel, edits: list[Edit]) -> list[Corrected]:
-    encoded = zip(edits, CachedEncoding.of(model).readable([edit.photo.photo for edit in edits]), strict=True)
-    return [Corrected(edit.photo.file_name, photo, *edit[1:]) for edit, photo in encoded if photo]
+def _corrections(model: NesModel, output: str | Path, edits: Edits) -> tuple[Lesson, list[Learned]]:
+    """Refuse an output that neither teaches anything nor takes an earlier correction back."""
+    source, photos = source_digest(output, "corrections"), [edit.photo.photo for edit in edits.edited]
+    encoded = zip(edits.edited, CachedEncoding.of(model).readable(photos), strict=True)
+    corrected = [Corrected(edit.photo.file_name, photo, *edit[1:]) for edit, photo in encoded if photo]
+    lesson, learned = correction_lesson(model.memory, source, corrected, edits.unedited)
+    if not (lesson.examples or any(one.source == source for one in (model.memory.lessons or Lessons([])).given)):
+        if edits.edited:
+            raise NesError(f"No edit in {output} puts a name in or takes one out. Nothing was taught.")
+        raise NesError(f"No caption in {output} was edited, so there is nothing to learn from it.")
+    return lesson, learned
 
 
 def _is_same_model(first: NesModel, second: NesModel) -> bool:
@@ -173,9 +181,7 @@ def teach(
         check_new_folder(folder, "model.safetensors", overwrite or was_taught, [terms, source and source.name])
         listed = read_names(terms, encoding, column) if terms else []
         counts = tally_sentences((caption.text for caption in read_captions(source)), source.name) if source else {}
-        shown, edits = find_examples(examples) if examples else {}, read_edits(corrections) if corrections else []
-        if corrections and not edits:
-            raise NesError(f"No caption in {corrections} was edited, so there is nothing to learn from it.")
+        shown, edits = find_examples(examples) if examples else {}, read_edits(corrections) if corrections else None
         paths, page = sample_photos(photos) if photos else [], name_beside(folder.resolve(), "{}-matches.html")
         if paths:
             check_new_file(page, overwrite=True)
@@ -188,10 +194,8 @@ def teach(
         if not (listed or counts or shown or edits or taken or loaded.memory.lessons):
             raise NesError("Give names with --terms, sentences with --captions, --examples or --corrections.")
         learned: list[Learned] = []
-        if corrections:
-            lesson, learned = correction_lesson(loaded.memory, source_digest(corrections), _corrected(loaded, edits))
-            if not lesson.examples:
-                raise NesError(f"No edit in {corrections} puts a name in or takes one out. Nothing was taught.")
+        if corrections and edits:
+            lesson, learned = _corrections(loaded, corrections, edits)
             new.append(lesson)
         if examples:
             new.append(example_lesson(loaded, source_digest(examples, "examples"), shown))

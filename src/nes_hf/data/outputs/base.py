@@ -70,6 +70,7 @@ class Output(ABC):
     endings: tuple[str, ...] = ()  # of the names that stand for this format
     needs_files = False  # of photos, so that it cannot take a dataset
     drops_missing_photos = False
+    remedy = "Mend that, or pass --overwrite to start over"  # for a file that cannot be read
 
     def __init__(self, path: Path, root: Path = Path()) -> None:
         self.path, self.root = path, root
@@ -133,7 +134,7 @@ class Output(ABC):
         if not self.is_ours:
             problem = f"{self.path} exists and is not an output of nes-hf ({problem}). Name another file"
             return NesError(f"{problem}, or pass --overwrite.")
-        return NesError(f"{self.path}: {problem}. Nothing was changed. Mend that, or pass --overwrite to start over.")
+        return NesError(f"{self.path}: {problem}. Nothing was changed. {self.remedy}.")
 
 
 class LineOutput(Output):
