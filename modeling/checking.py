@@ -10,7 +10,6 @@ from .claim_evidence import ClaimEvidence, Weighed, Words
 from .claims import THINGS, Check, Claim, Reading, Span
 from .datastore import Entry
 from .detection import Verdicts
-from .encoders import Encoder
 from .evidence import Evidence, Signals, Weights, calibrated, chance_of, log_odds_of
 from .memory import Memory, Recollection
 from .truth import NameEvidence
@@ -36,14 +35,15 @@ def word_chance(weights: Weights, weighed: Weighed) -> float | None:
 class TextVectors(dict[str, torch.Tensor]):
     """The vectors of the sentences and phrases that one batch of captions has needed."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, memory: Memory) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.memory = memory
 
     def learn(self, texts: Iterable[str]) -> None:
         """Embed those of the texts that are new."""
         new = [text for text in dict.fromkeys(texts) if text not in self]
-        self.update(zip(new, self.encoder.embed_texts(new, rough=True), strict=True))
+        vectors = self.memory.encoder.embed_texts(list(map(self.memory.without_own_names, new)), rough=True)
+        self.update(zip(new, vectors, strict=True))
 
     def in_context(self, claims: Sequence[Weighed]) -> list[Weighed]:
         """Return the claims with the signals of their sentences and phrases."""
@@ -186,7 +186,7 @@ class ClaimScales:
 
     def check(self, drafts: Sequence[Draft], readings: Sequence[Sequence[Reading]]) -> list[list[Check]]:
         """Return a check of each of each photo's captions."""
-        texts = TextVectors(self.memory.encoder)
+        texts = TextVectors(self.memory)
         if SENTENCE in (self.weights or {}):
             texts.learn(sentence_text(one, claim.sentence) for own in readings for one in own for claim in one.claims)
         return [

@@ -191,7 +191,7 @@ class LessonSettings:
     least_parent_chance: float = 0.5  # failing that, its parent is said if the names together are this likely
     listed_names: int = 5  # so many are reported
     least_listed_chance: float = 0.01  # if they are this likely
-    least_likeness: float = 0.73  # a photo that is so like its examples shows a particular thing, at even odds
+    least_likeness: float = 0.7  # a photo that is so like its examples shows a particular thing, at even odds
     least_person_likeness: float = 0.9  # the same for a person, since the encoder sees the scene and not the face
     likeness_softness: float = 0.04  # so much more likeness multiplies those odds by e
     parent_lag: float = 4.0  # the odds are even, too, where the parent fits so much worse than in the examples

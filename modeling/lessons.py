@@ -99,7 +99,7 @@ class TaughtNames:
         return {parent: row for row, parent in enumerate(dict.fromkeys(name.parent for name in self.names))}
 
     @cached_property
-    def terms(self) -> TermList:
+    def terms(self) -> NameTerms:
         """The names as a term list, which finds them in a text."""
         proper = {name for name, own in self.own.items() if own.phrase == name}
         everyday = {name for name, own in self.own.items() if own.is_everyday}

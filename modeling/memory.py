@@ -196,6 +196,15 @@ class Memory:
         taught = self.taught_names.terms.mentions(text) if self.taught_names else []
         return taught + [one for one in found if all(one.end <= own.start or own.end <= one.start for own in taught)]
 
+    def without_own_names(self, text: str) -> str:
+        """Return a text as the encoder can read it, with "a dog" for Biscuit."""
+        names = self.taught_names
+        for term, start, end in reversed(names.terms.mentions(text)) if names and names.own else ():
+            if names and term in names.own:
+                parent = names.stand_in(names.rows[term])
+                text = text[:start] + (self.phrase_of(parent) if term in names.terms.proper else parent) + text[end:]
+        return text
+
     def lineage(self, name: str) -> list[str]:
         """Return a name, and those above it in the lexicon."""
         return self.lexicon.lineage(name) if self.lexicon else [name]
@@ -296,7 +305,8 @@ class Memory:
         name, parent, _ = names.names[row]
         kinds = ((names.names[match.row], match.chance) for match in matches)
         together = sum(chance for one, chance in kinds if one.parent == parent and one.name not in names.own)
-        said = {name: chance} if singled_out(matches, self.settings) else {}
+        is_said = singled_out(matches, self.settings) and (name not in names.own or chance >= 0.5)
+        said = {name: chance} if is_said else {}
         said |= {parent: together} if together >= self.settings.least_parent_chance and parent != name else {}
         phrases = {word: names.own[word].phrase if word in names.own else self.phrase_of(word) for word in said}
         return [Subject(word, phrase, said[word], stand_in, word in names.own) for word, phrase in phrases.items()]

@@ -96,7 +96,7 @@ def plain_prompts(draft: Draft, memory: Memory, length: str | None) -> list[Prom
     for lead in [*people[:1], anyone] if people else things[:1]:
         form = evidence.usual_form(lead)
         leads.setdefault(lead, memory.phrase_of(lead) if form == lead else form)
-    held = [one.name for one in subjects[:1] if people and not evidence.is_person(one.name)]
+    held = [one.name for one in subjects[:1] if people and not (one.is_own or evidence.is_person(one.name))]
     lists: list[tuple[str, ...]] = [(memory.phrase_of(anyone), name) for name in held]
     for lead, phrase in leads.items():
         others = _unrelated([lead, *(name for name in things if evidence.go_together(lead, name))], memory)[1:most]

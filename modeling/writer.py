@@ -93,9 +93,10 @@ class Draft:
 
     def heed_corrections(self, language: Language) -> None:
         """Forbid what the user took out of a like photo's caption, unless the constraints or its name hold that."""
-        constraints, names = self.constraints, (one.name for one in self.subjects if one.chance is not None)
+        constraints, denied = self.constraints, self.recalled.denied
+        names = (one.name for one in self.subjects if one.chance is not None and one.name not in denied)
         wanted = " , ".join([*constraints.required, constraints.opening, *names])
-        for forms in map(language.inflections, self.recalled.denied):
+        for forms in map(language.inflections, denied):
             if not any(holds(wanted, form) for form in forms):
                 self.constraints = self.constraints.also_forbidding(frozenset(forms))
 

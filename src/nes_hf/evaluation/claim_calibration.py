@@ -114,7 +114,7 @@ def _fit_weights(scales: ClaimScales, sentences: Sequence[_Sentence]) -> Weights
     if not weights:
         return weights
     weights["unsure_below"] = _quantile((word_chance(weights, one) for one in true if not one.phrases), UNSURE)
-    texts, unsure = TextVectors(scales.memory.encoder), [pair for pair in samples if scales.is_unsure(weights, pair[0])]
+    texts, unsure = TextVectors(scales.memory), [pair for pair in samples if scales.is_unsure(weights, pair[0])]
     read = zip(texts.in_context([one for one, _ in unsure]), (label for _, label in unsure), strict=True)
     _fit_models(weights, list(read), FEWEST_UNSURE, IN_SENTENCE)
     judged = list(zip(true, scales.claim_chances(weights, true, texts), strict=True))
