@@ -30,7 +30,7 @@ class Examples:
     centre: torch.Tensor | None = None
 
     def _centred(self, photos: torch.Tensor) -> torch.Tensor:
-        return photos if self.centre is None else normalize(photos - self.centre, dim=-1)
+        return normalize(photos if self.centre is None else photos - self.centre, dim=-1)
 
     @cached_property
     def vectors(self) -> torch.Tensor:
