@@ -11,6 +11,7 @@ import pytest
 from albums import FORMATS, Album
 
 import nes_hf
+from nes_hf.features.photos import CachedEncoding
 
 
 @pytest.fixture
@@ -20,14 +21,14 @@ def album(tmp_path, checkpoint, photos, quick_load):
 
 def stop_at(batch, monkeypatch):
     """Ctrl-C while this batch is being captioned."""
-    calls, read = iter(range(batch)), nes_hf.NesModel.encode
+    calls, read = iter(range(batch)), CachedEncoding.finish
 
     def stopping(*arguments, **options):
         if next(calls, None) is None:
             raise KeyboardInterrupt
         return read(*arguments, **options)
 
-    monkeypatch.setattr(nes_hf.NesModel, "encode", stopping)
+    monkeypatch.setattr(CachedEncoding, "finish", stopping)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -126,7 +127,7 @@ def test_the_advice_after_ctrl_c_continues_the_run(album, cli, monkeypatch, form
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_second_run_on_one_output_is_refused(album, monkeypatch, format):
-    album, read, refusals = album(format), nes_hf.NesModel.encode, []
+    album, read, refusals = album(format), CachedEncoding.finish, []
 
     def second_run():
         try:
@@ -135,12 +136,12 @@ def test_a_second_run_on_one_output_is_refused(album, monkeypatch, format):
             refusals.append(str(error))
 
     def interloping(*arguments, **options):
-        monkeypatch.setattr(nes_hf.NesModel, "encode", read)
+        monkeypatch.setattr(CachedEncoding, "finish", read)
         (thread := threading.Thread(target=second_run)).start()
         thread.join()
         return read(*arguments, **options)
 
-    monkeypatch.setattr(nes_hf.NesModel, "encode", interloping)
+    monkeypatch.setattr(CachedEncoding, "finish", interloping)
     album.caption()
     assert len(album.captions()) == 5 and "Another run is writing" in refusals[0]
 

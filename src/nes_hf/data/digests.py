@@ -8,7 +8,7 @@ from PIL import Image
 
 from nes_hf.data.folders import photos_under
 from nes_hf.modeling.errors import loading
-from nes_hf.modeling.photos import PhotoSource
+from nes_hf.modeling.photos import EXTRA_READERS, PhotoSource
 from nes_hf.modeling.storage import MANIFEST, checksum, digest, files_under, read_json
 
 
@@ -46,10 +46,10 @@ def changed_inputs(earlier: Mapping[str, str], now: Mapping[str, str]) -> list[s
 
 
 def photo_digest(photo: PhotoSource) -> str:
-    """Return a short name for a photo's content."""
+    """Return a short name for a photo's content, and for its reader where a file's ending chooses that."""
     if isinstance(photo, Image.Image):
         return digest(photo.tobytes(), photo.size, photo.mode)
     if isinstance(photo, bytes):
         return digest(photo)
     with loading(str(photo)), open(photo, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32] + EXTRA_READERS.get(Path(photo).suffix.lower(), "")
