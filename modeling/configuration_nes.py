@@ -135,9 +135,9 @@ class SelectionSettings:
     retrieved_penalty: float = 0.2  # a retrieved caption wins only where the decoder is clearly out of its domain
     colour_weight: float = 0.0  # the worth of a colour that all retrieved captions name
     word_weight: float = 0.08  # the worth of each word when a full caption is asked for, and its cost in a short one
-    vague_worth: float = 0.3  # with a judge fitted to labels, a vague caption's worth, where a right one's is 1
-    false_cost: float = 0.6  # and the cost of a false one
-    detail_worth: float = 0.5  # and the worth of consensus with the retrieved captions, in a true one
+    vague_worth: float = 0.4  # with a judge fitted to labels, a vague caption's worth, where a right one's is 1
+    false_cost: float = 0.5  # and the cost of a false one
+    detail_worth: float = 0.3  # and the worth of consensus with the retrieved captions, in a true one
     confidence: dict | None = None  # the judge's logistic models, which `nes-hf calibrate` fits
 
 
