@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .agreement import consensus, shares_of_best
-from .lessons import singled_out
 from .memory import Memory, Recollection
+from .taught_names import singled_out
 from .terms import TermList
 
 

@@ -20,9 +20,10 @@ from .encoders import Calibration, Encoder, Moments
 from .errors import NesError
 from .features import PhotoFeatures, queries_of, vectors_of
 from .language import ENGLISH, Language
-from .lessons import Lessons, Match, Neighbours, TaughtNames, singled_out
+from .lessons import Lessons, Neighbours
 from .lexicon import Lexicon, Shares
 from .objects import OBJECT_NAMES, object_of
+from .taught_names import Match, TaughtNames, singled_out
 from .terms import Mention, Rarity, Scores, TermList, Vocabulary, count_ngrams, heads, words_of
 
 KINDS_FILE = "image_kinds.safetensors"

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 import nes_hf
 from nes_hf.modeling.configuration_nes import LessonSettings
 from nes_hf.modeling.examples import Example, Examples
-from nes_hf.modeling.lessons import NameTerms
+from nes_hf.modeling.taught_names import NameTerms
 
 PICTURES = Path(__file__).parent / "pictures"
 

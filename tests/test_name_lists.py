@@ -12,7 +12,7 @@ import yaml
 
 import nes_hf
 from nes_hf.data.name_lists import parse_names, read_names
-from nes_hf.modeling.lessons import Name
+from nes_hf.modeling.taught_names import Name
 
 
 @pytest.mark.parametrize(

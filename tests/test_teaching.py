@@ -14,7 +14,8 @@ from torch.nn.functional import normalize
 import nes_hf
 from nes_hf.demo.describing import knowing
 from nes_hf.modeling.language import ENGLISH
-from nes_hf.modeling.lessons import Name, TaughtNames, TaughtSentences, singled_out
+from nes_hf.modeling.lessons import TaughtSentences
+from nes_hf.modeling.taught_names import Name, TaughtNames, singled_out
 from nes_hf.modeling.terms import TermList, Vocabulary
 from nes_hf.teaching.finding import find_names
 from nes_hf.writers.nes import NesCaptioner

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import nes_hf
-from nes_hf.modeling.lessons import Lesson, Name
+from nes_hf.modeling.lessons import Lesson
+from nes_hf.modeling.taught_names import Name
 from nes_hf.teaching.adding import add_lessons
 
 STORED = Path(__file__).parent / "stored" / "v1"

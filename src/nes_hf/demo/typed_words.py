@@ -4,9 +4,9 @@ import re
 
 from nes_hf.data.name_lists import parse_names
 from nes_hf.data.name_lists.labels import PARENTS
-from nes_hf.modeling.lessons import Name
 from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.objects import OBJECTS
+from nes_hf.modeling.taught_names import Name
 from nes_hf.modeling.terms import TermList
 
 _SEPARATOR = re.compile(r"\s*[,;|/\t\n，、；]\s*")  # noqa: RUF001

@@ -9,8 +9,9 @@ import torch
 from nes_hf.data.folders import some
 from nes_hf.data.name_lists import name_key
 from nes_hf.modeling.examples import Examples
-from nes_hf.modeling.lessons import Lesson, Lessons, Name, TaughtNames, TaughtSentences, count_sentences
+from nes_hf.modeling.lessons import Lesson, Lessons, TaughtSentences, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.taught_names import Name, TaughtNames
 from nes_hf.preparation.hubness import hubness
 from nes_hf.teaching.names import name_hubness, prepare_names
 from nes_hf.teaching.own_names import find_own_names

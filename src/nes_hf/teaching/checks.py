@@ -7,8 +7,8 @@ import torch
 from torch.nn.functional import normalize
 
 from nes_hf.data.folders import some
-from nes_hf.modeling.lessons import TaughtNames
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.taught_names import TaughtNames
 from nes_hf.teaching.names import embed_names
 
 logger = logging.getLogger(__name__)

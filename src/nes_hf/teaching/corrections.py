@@ -6,8 +6,9 @@ from typing import NamedTuple
 from nes_hf.data.name_lists import name_key
 from nes_hf.modeling.examples import Example
 from nes_hf.modeling.features import PhotoFeatures
-from nes_hf.modeling.lessons import Lesson, Name
+from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.memory import Memory
+from nes_hf.modeling.taught_names import Name
 from nes_hf.parsing.corrections import Correction, read_correction
 
 LONGEST_CORRECTION = 2000  # characters; the rest of a text is not read

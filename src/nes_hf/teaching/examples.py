@@ -9,8 +9,9 @@ from nes_hf.data.name_lists import name_key
 from nes_hf.features.photos import CachedEncoding
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.examples import Example
-from nes_hf.modeling.lessons import Lesson, Name
+from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.taught_names import Name
 
 logger = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 from nes_hf.data.pages import page_head, thumbnail
-from nes_hf.modeling.lessons import TaughtNames
 from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.storage import replacing
+from nes_hf.modeling.taught_names import TaughtNames
 from nes_hf.teaching.checks import Findings
 
 TITLE = "Each name's best matches"

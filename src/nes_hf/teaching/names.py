@@ -10,8 +10,8 @@ from nes_hf.data.name_lists.labels import PARENTS
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.language import ENGLISH
-from nes_hf.modeling.lessons import Name, TaughtNames
 from nes_hf.modeling.modeling_nes import NesModel
+from nes_hf.modeling.taught_names import Name, TaughtNames
 
 HUB_WEIGHT = 0.5  # the share of a name's median cosine with unlabelled photos that is taken off
 

@@ -6,9 +6,10 @@ import torch
 
 from nes_hf.data.name_lists import name_key
 from nes_hf.modeling.examples import Example
-from nes_hf.modeling.lessons import Lesson, Name, OwnName
+from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.objects import kind_of
+from nes_hf.modeling.taught_names import Name, OwnName
 from nes_hf.teaching.names import embed_names
 
 # In logits on a name's examples: how far a kind may lie below the everyday name that fits them best.

@@ -19,9 +19,10 @@ from nes_hf.features.photos import CachedEncoding
 from nes_hf.hub.cards import write_card
 from nes_hf.hub.loading import STARTER, load_model, locate
 from nes_hf.modeling.errors import NesError, without_login
-from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, Name, count_sentences
+from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, count_sentences
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.storage import digest, locked, name_beside, written_files
+from nes_hf.modeling.taught_names import Name
 from nes_hf.preparation.hubness import embed_sample, sample_photos
 from nes_hf.teaching.adding import add_lessons
 from nes_hf.teaching.checks import Findings, check_names

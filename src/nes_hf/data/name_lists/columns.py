@@ -8,7 +8,7 @@ from nes_hf.data.name_lists.labels import TAXA, is_id, is_kind, name_key, withou
 from nes_hf.data.name_lists.listing import Listing
 from nes_hf.data.tables import HEADER_WITHIN, Line, column_key
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.lessons import Name
+from nes_hf.modeling.taught_names import Name
 
 # In order of preference.
 COMMON = ("commonname", "primarycomname", "comname", "englishname", "vernacularname", "taxoncommonname")

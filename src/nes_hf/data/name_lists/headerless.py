@@ -8,7 +8,7 @@ from nes_hf.data.name_lists.labels import SYNSET, TAXA, UUID, is_id, is_kind, na
 from nes_hf.data.name_lists.listing import ADD_HEADER, Listing
 from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.lessons import Name
+from nes_hf.modeling.taught_names import Name
 
 NO_ANIMAL = ("blank", "no cv result")  # among SpeciesNet's labels
 _LATIN = re.compile(r"[A-Z][a-z]+(?:us|a|um|is|es|o|x) [a-z]+(?:us|a|um|is|es|o|x|i|ae|ns|or)")

@@ -7,7 +7,7 @@ from nes_hf.data.name_lists.labels import parent_share, without_numbers
 from nes_hf.data.name_lists.listing import Listing
 from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.lessons import Name
+from nes_hf.modeling.taught_names import Name
 
 _SYNONYM, _HEADING = re.compile(r"\{.*\}"), re.compile(r"\[.*\]|.*:")
 

@@ -10,7 +10,7 @@ from nes_hf.data.folders import some
 from nes_hf.data.name_lists.labels import TAXA, name_key
 from nes_hf.data.tables import Line
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.lessons import Name
+from nes_hf.modeling.taught_names import Name
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from nes_hf.data.name_lists.listing import Listing
 from nes_hf.data.tables import WORKBOOK_ENDINGS, Line, open_sheets, sheet_lines, split_lines
 from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.lessons import Name
+from nes_hf.modeling.taught_names import Name
 
 logger = logging.getLogger(__name__)
 
