@@ -232,7 +232,8 @@ class Judge:
         if recalled.photo.is_blank:
             draft.candidates.sort(key=lambda text: text != kind)
             return
-        draft.supported = supported_sentences(draft.in_domain, recalled, self.memory)
+        in_domain = [text for text in draft.in_domain if not (taught and taught.is_own) or holds(text, taught.name)]
+        draft.supported = supported_sentences(in_domain, recalled, self.memory)
         draft.candidates = [*draft.supported, *(text for text in draft.candidates if text not in draft.supported)]
 
     def _described(self, draft: Draft, text: str) -> Description:

@@ -121,3 +121,15 @@ def test_a_stored_taught_model_datastore_and_prepared_data_open_whole():
     assert synthetic.to_pylist() == expected["synthetic"]
     rows = [row for shard in stored_rows(made / "counterfactuals") for row in shard]
     assert [row["counterfactual_caption"] for row in rows] == expected["counterfactuals"]
+
+
+def test_stored_examples_and_corrections_open_and_outlast_training(world, tmp_path):
+    stored = STORED / "made" / "taught_by_example"
+    trained = nes_hf.train(model=stored, captions=world / "captions.txt", output_dir=tmp_path, max_steps=1)
+    for folder in (stored, trained):
+        model = nes_hf.load_model(folder, device="cpu")
+        assert [(one.name, one.phrase) for one in model.memory.lessons.examples.rows] == [
+            ("Juno", "Juno"),
+            ("Biscuit", ""),
+        ]
+        assert model.caption(STORED / "photo.png")[0].caption.startswith("Biscuit ")
