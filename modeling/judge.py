@@ -116,8 +116,12 @@ class Judge:
         names, weights, taught = self.name_evidence(draft), self.settings.confidence or {}, self.memory.taught_names
         known = dict.fromkeys(taught.terms.forms if taught else (), self.settings.least_listed_chance)
         known |= {taught.names[row].name: chance for row, chance in draft.recalled.names if taught}
-        # An everyday word that is also some thing's own name is judged as before in the photos of other things.
-        everyday = {name: self.memory.names.lookup(name) for name in (taught.own if taught else ())}
+        # A common noun such as "car", and one that is some thing's own name too, is judged as before in other photos.
+        everyday = {
+            name: self.memory.names.lookup(name)
+            for name in known
+            if taught and (name in taught.own or name in self.memory.nouns.forms)
+        }
         known = {name: chance for name, chance in known.items() if not everyday.get(name)}
         known |= {one.name: one.chance for one in draft.recalled.subjects if one.chance is not None}
         evidence = cache(lambda: self.evidence(draft))

@@ -7,6 +7,6 @@ guidance_weight: 0.5
 repeat_penalty: 2.0
 detector_trust: 0.5
 least_tag_chance: 0.75
-sentence_softness: 4.0
+domain_lead: 0.5
 encoder_precision: fastest
 writer_precision: fastest
