@@ -16,7 +16,6 @@ from torch.nn.functional import normalize
 from nes_hf import load_model, search_photos
 from nes_hf.features.photo_cache import KnownFile, store_photos
 from nes_hf.features.photos import cache_name, status_of
-from nes_hf.modeling.features import Encoded
 
 SIZES, IN_FOLDER = (25_000, 50_000, 100_000), 1000
 
@@ -28,9 +27,9 @@ def _fill(folder: Path, numbers: range) -> None:
         paths = [album / f"{number}.jpg" for number in range(start, start + IN_FOLDER)]
         for path in paths:
             path.touch()
-        files = [KnownFile(str(path), status_of(path.stat()), os.urandom(16).hex()) for path in paths]
-        vectors = zip(files, normalize(torch.randn(len(files), encoder.width), dim=-1), strict=True)
-        store_photos(cache_name(encoder), {file.content: Encoded(one, None, 1.0) for file, one in vectors}, files)
+        files = [KnownFile(str(path), status_of(path.stat())) for path in paths]
+        vectors = normalize(torch.randn(len(files), encoder.width), dim=-1)
+        store_photos(cache_name(encoder), {}, zip(files, vectors, strict=True))
 
 
 def _measure(folder: str) -> dict[str, float]:

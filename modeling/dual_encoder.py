@@ -112,7 +112,7 @@ def run_photo_tower(tower: Any, pixel_values: torch.Tensor, count: int) -> torch
 
 def run_text_tower(tower: Any, input_ids: torch.Tensor, count: int = 0) -> torch.Tensor:
     """Return a vector for each padded text, with `count` tokens merged in each layer. The last token gives it."""
-    tokens, (*layers, last) = tower.embeddings(input_ids), tower.encoder.layers
+    tokens, (*layers, last) = tower.embeddings(input_ids).to(tower.head.weight.dtype), tower.encoder.layers
     sizes = torch.ones(tokens.shape[:2], device=tokens.device)
     for layer in layers:
         tokens, _ = _attend(layer, tokens, sizes if count else None, slice(None))
@@ -243,11 +243,10 @@ class DualEncoder(Encoder):
             config = self.config.vision_config if name == "photo" else self.config.text_config
             config.projection_dim = self.width  # CLIP keeps it in the whole model's config alone
             other_tower = ["^logit_", "^text_" if name == "photo" else "^vis"]  # whose weights are no surprise
-            tower: Any = type(
-                classes[name],
-                (getattr(transformers, classes[name]),),
-                {"_keys_to_ignore_on_load_unexpected": other_tower},
-            )
+            # SigLIP 2's table of tokens is most of its text tower. Unconverted, only the rows in use are read.
+            unconverted = ["token_embedding"] * (self.is_siglip and self.device.type == "cpu")
+            settings = {"_keys_to_ignore_on_load_unexpected": other_tower, "_keep_in_fp32_modules_strict": unconverted}
+            tower: Any = type(classes[name], (getattr(transformers, classes[name]),), settings)
             tower.__module__ = tower.__base__.__module__  # by which transformers finds how to rename its weights
             model, report = tower.from_pretrained(
                 self.repository, config=config, dtype=self.dtype_of(name), output_loading_info=True, **self.options

@@ -1,4 +1,5 @@
 # What `nes-hf caption --fast` changes in a model on SigLIP. docs/performance.md says what it gains and costs.
 encoder_precision: fastest
-merged_tokens: 12
+writer_precision: fastest
+merged_tokens: 8
 candidate_prompts: 1

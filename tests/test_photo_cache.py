@@ -102,7 +102,7 @@ def test_captions_do_not_depend_on_the_cache(cli, checkpoint, folder, encoded, t
 def test_the_bound_drops_the_oldest_regions_first(encoded, monkeypatch, cli, checkpoint, photos):
     monkeypatch.setenv("NES_HF_CACHE_GB", "0.001")
     for number in range(40):
-        file = photo_cache.KnownFile(f"{os.sep}album{os.sep}{number}", "", str(number))
+        file = photo_cache.KnownFile(f"{os.sep}album{os.sep}{number}", ""), torch.ones(768)
         photo_cache.store_photos("e", {str(number): Encoded(torch.ones(768), torch.ones(49, 768).half(), 1.0)}, [file])
         assert (photo_cache.cache_folder() / photo_cache.FILE).stat().st_size <= 1e6
     kept = sorted(map(int, photo_cache.read_photos("e", list(map(str, range(40))), True)))

@@ -52,6 +52,14 @@ def test_the_folder_is_taken_as_it_is_now(search, folder, encoded, monkeypatch):
     assert sum(encoded) == 13
 
 
+def test_blocks_of_any_size_give_the_same_photos(search, encoded, monkeypatch):
+    monkeypatch.setattr(cached, "SETTLED", -1)
+    first = search("A cat on the street.", "--top", 3)
+    monkeypatch.setattr("nes_hf.features.photo_cache.BLOCK", 5)
+    monkeypatch.setattr("nes_hf.captioning.search.SHORTLIST", 1)
+    assert search("A cat on the street.", "--top", 3) == first
+
+
 def test_a_neighbouring_folder_is_not_searched(search, folder, calibrated, encoded, monkeypatch):
     monkeypatch.setattr(cached, "SETTLED", -1)
     nes_hf.search_photos(shutil.copytree(folder, f"{folder}2"), "dog", calibrated)

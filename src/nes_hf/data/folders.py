@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
 from nes_hf.modeling.errors import NesError, printable
@@ -58,9 +59,6 @@ def refuse_inside_library(path: Path) -> None:
 def picture_paths(folder: Path) -> Iterator[str]:
     """Yield the pictures at any depth, readable or not, in a fixed order. A linked folder is followed, once."""
 
-    def refuse(error: OSError) -> None:
-        raise NesError(f"Cannot read the folder {error.filename}: {error.strerror}.")
-
     def is_an_applications(path: Path) -> bool:
         if library := _library_around(path):
             logger.warning("%s is left out: it is an application's own. Export its photos to use them.", path)
@@ -79,16 +77,25 @@ def picture_paths(folder: Path) -> Iterator[str]:
 
     refuse_inside_library(folder)
     top, visited = folder.resolve(), set[Path]()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in sorted(folders) if is_new(Path(parent, name))]
-        opening = os.path.join(parent, "")
-        for name in sorted(files):
-            path, (stem, dot, ending) = opening + name, name.lower().rpartition(".")
+    waiting = [str(folder)]
+    while waiting:  # as os.walk does, but with the entries, which know a link without a further call
+        try:
+            entries = sorted(os.scandir(waiting.pop()), key=attrgetter("name"))
+        except OSError as error:
+            raise NesError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error
+        inner = {
+            entry.path: None for entry in entries if (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir())
+        }
+        waiting += reversed([path for path in inner if is_new(Path(path))])
+        for entry in entries:
+            path, (stem, dot, ending) = entry.path, entry.name.lower().rpartition(".")
+            if path in inner:
+                continue
             if stem and dot + ending in PICTURE_ENDINGS:
-                is_aid = name.startswith("._") or stem.endswith(_TRAINING_AIDS)
-                if not is_aid and not (os.path.islink(path) and is_an_applications(Path(path))):
+                is_aid = stem.startswith("._") or stem.endswith(_TRAINING_AIDS)
+                if not is_aid and not (entry.is_symlink() and is_an_applications(Path(path))):
                     yield path
-            elif os.path.islink(path) and not os.path.exists(path):
+            elif entry.is_symlink() and not os.path.exists(path):
                 logger.warning("The link %s is left out: what it leads to is not there.", path)
 
 

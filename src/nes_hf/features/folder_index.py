@@ -37,27 +37,30 @@ class FolderIndex:
     """Takes what the cache knows of unchanged files without opening them, and encodes the others."""
 
     def __init__(self, folder: str | Path, encoding: CachedEncoding, exclude: Sequence[str] = ()) -> None:
-        self.folder, self._paths, self.skipped = os.path.abspath(folder), list[bytes](), list[str]()
+        self.folder, self._paths, self.skipped = os.path.abspath(folder), list[list[bytes]](), list[str]()
         if not (lacking := _statuses(self.folder, exclude)):
             raise NesError(f"There are no photos in {folder}{', but for excluded ones' * bool(exclude)}.")
-        self._index = faiss.IndexScalarQuantizer(
-            encoding.encoder.width, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
-        )
+        self._width, self._indexes = encoding.encoder.width, list[faiss.Index]()
         for block in read_folder(cache_name(encoding.encoder), self.folder):
             unchanged = {path: vector for path, status, vector in block if lacking.get(path) == status}
             self._add(unchanged)
             for path in unchanged:
                 del lacking[path]
+        new = {}
         for path, photo in zip(lacking, encoding.readable(list(map(os.fsdecode, lacking))), strict=True):
             if photo:
-                self._add({path: photo.vector.half().numpy().tobytes()})
+                new[path] = photo.vector.half().numpy().tobytes()
             else:
                 self.skipped.append(self._name(path))
+        self._add(new)
 
     def _add(self, vectors: dict[bytes, bytes]) -> None:
-        """The cache's float16 is the index's own code."""
-        self._paths += vectors
-        self._index.add_sa_codes(np.frombuffer(b"".join(vectors.values()), np.uint8).reshape(-1, self._index.code_size))
+        """Each block gets an index, since one that grows is copied again and again. Its code is the cache's float16."""
+        if vectors:
+            index = faiss.IndexScalarQuantizer(self._width, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT)
+            index.add_sa_codes(np.frombuffer(b"".join(vectors.values()), np.uint8).reshape(-1, index.code_size))
+            self._paths.append(list(vectors))
+            self._indexes.append(index)
 
     def _name(self, path: bytes) -> str:
         return os.fsdecode(path)[len(os.path.join(self.folder, "")) :].replace(os.sep, "/")
@@ -67,5 +70,12 @@ class FolderIndex:
         if not self._paths:
             raise NesError(f"No photo in {self.folder} can be read.")
         limit_faiss_threads()
-        rows = np.unique(self._index.search(probes.numpy(), min(count, len(self._paths)))[1])
-        return [self._name(self._paths[row]) for row in rows], torch.from_numpy(self._index.reconstruct_batch(rows))
+        found = [index.search(probes.numpy(), min(count, index.ntotal)) for index in self._indexes]
+        cosines, rows = (np.concatenate(parts, 1) for parts in zip(*found, strict=True))
+        blocks = np.concatenate([np.full(own.shape[1], block) for block, (own, _) in enumerate(found)])
+        best = np.argsort(-cosines, 1)[:, :count]
+        places = sorted(
+            set(zip(blocks[best].ravel().tolist(), np.take_along_axis(rows, best, 1).ravel().tolist(), strict=True))
+        )
+        vectors = np.stack([self._indexes[block].reconstruct(row) for block, row in places])
+        return [self._name(self._paths[block][row]) for block, row in places], torch.from_numpy(vectors)

@@ -25,21 +25,19 @@ logger = logging.getLogger(__name__)
 FILE, LIMIT, USUAL_GB = "photos-1.sqlite", "NES_HF_CACHE_GB", "8"
 PATIENCE = 60  # seconds of waiting for another command's transaction
 BLOCK = 8192  # rows that are read at once
-# In the order in which they give up their oldest rows. A search needs only the last two, which are small.
+# In the order in which they give up their oldest rows. A search needs only the last, which is small.
 _TABLES = {
     "features": "encoder TEXT, content TEXT, vector BLOB, regions BLOB, contrast REAL, UNIQUE (content, encoder)",
     "writings": "key TEXT UNIQUE, value TEXT",
-    "vectors": "encoder TEXT, content TEXT, vector BLOB, UNIQUE (content, encoder)",
-    "files": "path BLOB UNIQUE, status TEXT, content TEXT",
+    "files": "encoder TEXT, path BLOB, status TEXT, vector BLOB, UNIQUE (encoder, path)",
 }
 
 
 class KnownFile(NamedTuple):
-    """A file's absolute path, what changes whenever the file does, and a digest of what it held then."""
+    """A file's absolute path, and what changes whenever the file does."""
 
     path: str
     status: str
-    content: str
 
 
 def most_bytes() -> float:
@@ -114,25 +112,23 @@ def read_photos(encoder: str, contents: Sequence[str], with_regions: bool) -> di
     return found
 
 
-def store_photos(encoder: str, photos: Mapping[str, Encoded], files: Iterable[KnownFile] = ()) -> None:
-    """Keep what an encoder made of photos, by their content, and which files hold them."""
+def store_photos(
+    encoder: str, photos: Mapping[str, Encoded], files: Iterable[tuple[KnownFile, torch.Tensor]] = ()
+) -> None:
+    """Keep what an encoder made of photos, by their content, and the vector of each of some files."""
 
     def raw(tensor: torch.Tensor | None) -> bytes | None:
         return None if tensor is None else tensor.numpy().tobytes()
 
     _insert(
         features=[(encoder, key, raw(one.vector), raw(one.regions), one.contrast) for key, one in photos.items()],
-        vectors=[(encoder, key, raw(one.vector.half())) for key, one in photos.items()],
-        files=[(os.fsencode(file.path), *file[1:]) for file in files],
+        files=[(encoder, os.fsencode(file.path), file.status, raw(vector.half())) for file, vector in files],
     )
 
 
 def read_folder(encoder: str, folder: str) -> Iterator[list[tuple[bytes, str, bytes]]]:
     """Yield blocks of the path, status and float16 vector of each file that was encoded under an absolute folder."""
-    query = (
-        "SELECT path, status, vector FROM files CROSS JOIN vectors USING (content) "
-        "WHERE encoder = ? AND path > ? AND path < ?"
-    )
+    query = "SELECT path, status, vector FROM files WHERE encoder = ? AND path > ? AND path < ?"
     opening = os.fsencode(os.path.join(folder, ""))
     rows = _select(query, encoder, opening, opening[:-1] + bytes([opening[-1] + 1]))
     while block := list(islice(rows, BLOCK)):

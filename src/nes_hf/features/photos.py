@@ -105,7 +105,7 @@ class CachedEncoding:
             if has_changed:  # so the pixels may not be those of the digest
                 pending.content = ""
             elif time.time() - before.st_ctime > SETTLED:
-                pending.file = KnownFile(os.path.abspath(path), status_of(before), pending.content)
+                pending.file = KnownFile(os.path.abspath(path), status_of(before))
         return pending
 
     def finish(self, photos: Sequence[Pending]) -> list[PhotoFeatures]:
@@ -117,7 +117,8 @@ class CachedEncoding:
                 for photo, encoded in zip(lacking, encode(encoder, pixels, with_regions), strict=True):
                     photo.encoded[encoder] = encoded
             new = {photo.content: photo.encoded[encoder] for photo in lacking if photo.content}
-            store_photos(cache_name(encoder), new, [photo.file for photo in photos if photo.file])
+            files = [(photo.file, photo.encoded[encoder].vector) for photo in photos if photo.file]
+            store_photos(cache_name(encoder), new, files)
         return [self._features(photo.encoded, photo.content) for photo in photos]
 
     def readable(self, paths: Sequence[PhotoSource]) -> Iterator[PhotoFeatures | None]:
