@@ -88,6 +88,7 @@ class SuppressionSettings:
     """Suppressing what matches the rejected entities."""
 
     suppression: str = "fixed"  # how the parts of the prefix are selected
+    suppressed_unit: str = "part"  # one head of one token, a `head` of all tokens, or a whole `token`
     suppression_threshold: float = 0.5  # with `fixed`, the attention above which a part is selected
     suppression_strength: float = 0.3  # the paper's lambda, by which a selected part is scaled
     suppression_share: float = 0.01  # with `proportional`, the share of parts that is selected
@@ -214,6 +215,7 @@ CHOICES = {
     "modality_gap": ("none", "projection", "moments"),
     "entity_source": ("similarity", "classifier", "votes", "all", "none"),
     "suppression": ("fixed", "top_k", "top_k_minus_one", "proportional", "none"),
+    "suppressed_unit": ("part", "head", "token"),
     "caption_from": ("decoder", "candidates", "nearest"),
 }
 # These fix the shapes of the weights, so a trained checkpoint cannot change them.

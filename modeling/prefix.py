@@ -99,6 +99,13 @@ def negative_attention(queries: torch.Tensor, prefix: torch.Tensor, mask: torch.
     return (weights * mask[:, None, :, None]).amax(2).transpose(1, 2)
 
 
+def by_unit(attention: torch.Tensor, unit: str) -> torch.Tensor:
+    """Return attention (batch, tokens, heads) for a reading of equation 8: each head's peak, or each token's mean."""
+    if unit == "head":
+        return attention.amax(1, keepdim=True)
+    return attention.mean(2, keepdim=True) if unit == "token" else attention
+
+
 def select(attention: torch.Tensor, rejected: torch.Tensor, config: SuppressionSettings) -> torch.Tensor:
     """Return which parts Table 8 suppresses. attention (batch, tokens, heads), rejected (batch,) counts."""
     if config.suppression == "fixed":
@@ -133,6 +140,7 @@ class Suppression(nn.Module):
         queries = self.query(rejected * rejected.shape[-1] ** 0.5)
         with torch.autocast(prefix.device.type, enabled=False):
             attention = negative_attention(queries, prefix.detach(), mask, self.heads)
+        attention = by_unit(attention, config.suppressed_unit)
         chosen = select(attention, mask.sum(-1), config).float()
         # A threshold passes no gradient, so the queries learn as if the choice were the attention itself.
         straight_through = chosen + (attention - attention.detach())

@@ -24,6 +24,7 @@ from nes_hf.evaluation.tokenizer import tokenize
 from nes_hf.modeling.objects import OBJECTS
 from nes_hf.research.analyses import retrieval_figures
 from nes_hf.research.misleading import predict_misled, tally_misled
+from nes_hf.research.plan_checks import needed_entries
 from nes_hf.research.plans import read_plan
 from nes_hf.writers.nes import NesCaptioner
 
@@ -222,13 +223,12 @@ def test_an_experiment_runs_every_baseline_sweeps_and_resumes(cli, world, flags,
 
 
 @pytest.mark.parametrize("path", sorted((RECIPES / "plans").glob("*.yaml")), ids=lambda path: path.stem)
-def test_shipped_plans_refer_only_to_what_they_make(path):
+def test_shipped_plans_make_what_they_refer_to_and_nothing_else(path):
     plan = read_plan(path, dict.fromkeys(["data", "encoder", "model", "skewed", "work", "references", "images"], "x"))
-    made = {name for section in ("runs", "datastores", "synthetic", "counterfactuals") for name in plan[section]}
-    assert {text[1:] for text in json.dumps(plan).split('"') if text.startswith("@")} <= made
-    assert all(
-        set(entry["benchmarks"]) <= plan["benchmarks"].keys() for entry in (plan["tables"] | plan["sweeps"]).values()
-    )
+    wanted = [*plan["tables"], *plan["sweeps"], *plan["plots"], *plan["verdicts"]]
+    assert {name for section, name in needed_entries(plan, wanted) if section == "runs"} == plan["runs"].keys()
+    for claim in (claim for page in plan["verdicts"].values() for claim in page["claims"] if "table" in claim):
+        assert {claim["row"], claim["against"]} <= plan["tables"][claim["table"]]["rows"].keys()
 
 
 @needs_java

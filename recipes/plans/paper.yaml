@@ -1,7 +1,27 @@
 # The NES rows of the paper's Tables 1 to 5. docs/synthetic-images.md describes the folder ${data}.
+variables:
+  java: []  # or [meteor, spice]
+  encoder: ViT-B-32
+  retrieval_encoder: RN50
+  decoder: openai-community/gpt2
+  generator: stable-diffusion-v1-5/stable-diffusion-v1-5
+  size: 512
+  drawing_steps: 20
+  training: {}  # further settings for every run, such as {gradient_checkpointing: true}
+defaults:
+  more: "${training}"
+  encoder: "${encoder}"
+  retrieval_encoder: "${retrieval_encoder}"
+  decoder: "${decoder}"
 synthetic:
-  coco_images: {captions: "${data}/dataset_coco.json"}
-  flickr_images: {captions: "${data}/dataset_flickr30k.json"}
+  coco_images: &images
+    captions: "${data}/dataset_coco.json"
+    encoder: "${encoder}"
+    retrieval_encoder: "${retrieval_encoder}"
+    generator: "${generator}"
+    size: "${size}"
+    steps: "${drawing_steps}"
+  flickr_images: {<<: *images, captions: "${data}/dataset_flickr30k.json"}
 runs:
   coco: {recipe: coco, captions: "@coco_images"}
   flickr: {recipe: flickr30k, captions: "@flickr_images"}
@@ -24,8 +44,6 @@ benchmarks:
     java: "${java}"
   flickr: {references: "${data}/dataset_flickr30k.json", images: "${data}/flickr30k", java: "${java}"}
   nocaps: {references: "${data}/nocaps_val_4500_captions.json", images: "${data}/nocaps", java: "${java}"}
-variables:
-  java: []  # or [meteor, spice]
 tables:
   on_coco:  # Tables 1, 2 and 4
     benchmarks: [coco]

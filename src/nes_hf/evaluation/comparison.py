@@ -9,7 +9,8 @@ from nes_hf.modeling.errors import printable
 
 Comparison = dict[str, dict[str, dict[str, Any]]]  # system, metric, then score, interval and difference
 HEADLINE = (
-    *("bleu4", "rouge_l", "cider", "clip_score", "chair_s", "chair_i", "recall", "misled"),
+    *("bleu4", "rouge_l", "cider", "clip_score", "chair_s", "chair_i", "recall", "retrieval_share", "misled"),
+    *("named", "exact"),
     *("masked_chair_s", "p_at_5", "ndcg_at_5", "masked_object", "gender_error", "masked_gender_error", "attribution"),
 )
 

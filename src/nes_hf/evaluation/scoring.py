@@ -24,16 +24,27 @@ def tally_captions(captions: Sequence[str], benchmark: Benchmark) -> Tally:
     return tally
 
 
+def _inventions(predictions: Sequence[Prediction], benchmark: Benchmark) -> list[list[bool]]:
+    """For each caption's invented objects, whether each stands in its retrieved captions."""
+    found = []
+    for row, item in zip(predictions, benchmark.items, strict=True):
+        offered = {one.term for text in row["retrieved_captions"] for one in objects_in(text, benchmark.objects)}
+        found.append([one.term in offered for one in invented(row["caption"], item.truth, benchmark.objects)])
+    return found
+
+
 def invention_sources(predictions: Sequence[Prediction], benchmark: Benchmark) -> dict[str, float]:
     """Count the invented objects that stand in the retrieved captions (NES, Figure 2 and Table 10)."""
-    retrieved = []
-    for row, item in zip(predictions, benchmark.items, strict=True):
-        offered = {
-            mention.term for text in row["retrieved_captions"] for mention in objects_in(text, benchmark.objects)
-        }
-        retrieved += [mention.term in offered for mention in invented(row["caption"], item.truth, benchmark.objects)]
+    retrieved = [one for own in _inventions(predictions, benchmark) for one in own]
     share = 100 * sum(retrieved) / max(1, len(retrieved))
     return {"invented": len(retrieved), "invented_by_retrieval": sum(retrieved), "retrieval_share": share}
+
+
+def add_retrieval_share(tally: Tally, predictions: Sequence[Prediction], benchmark: Benchmark) -> None:
+    """Add that share to a tally, if the predictions have retrieved captions."""
+    if all(row.get("retrieved_captions") for row in predictions):
+        found = _inventions(predictions, benchmark)
+        tally.add_ratio("retrieval_share", list(map(sum, found)), list(map(len, found)))
 
 
 def _from_details(predictions: Sequence[Prediction], benchmark: Benchmark) -> dict[str, float]:

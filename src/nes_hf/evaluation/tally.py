@@ -20,6 +20,12 @@ class Tally:
 
     metrics: dict[str, tuple[np.ndarray, Formula]] = field(default_factory=dict)
 
+    @classmethod
+    def pooled(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Return one tally of several seeds on the same images, so that an image is resampled with all its seeds."""
+        first = tallies[0].metrics
+        return cls({name: (np.mean([one.metrics[name][0] for one in tallies], 0), first[name][1]) for name in first})
+
     def add_ratio(self, name: str, counts: ArrayLike, totals: ArrayLike = 1) -> None:
         """Add the sum of `counts` over that of `totals`, which without `totals` is a mean."""
         self.metrics[name] = (np.stack(np.broadcast_arrays(counts, totals), -1).astype(float), _ratio)

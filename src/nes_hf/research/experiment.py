@@ -14,19 +14,23 @@ from nes_hf.data.captions import Source
 from nes_hf.data.destinations import check_writable
 from nes_hf.data.digests import changed_inputs, input_digests
 from nes_hf.data.recipes import with_switches
-from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
 from nes_hf.evaluation.running import entity_summary, predict
-from nes_hf.evaluation.scoring import score_predictions, tally_captions
+from nes_hf.evaluation.scoring import add_retrieval_share, score_predictions, tally_captions
 from nes_hf.evaluation.tally import Tally
 from nes_hf.hub.loading import model_digest, store_settings
 from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.storage import MANIFEST, digest, name_beside, read_json, replacing, write_json
 from nes_hf.preparation.indexing import index
 from nes_hf.preparation.synthesis import synthesize
+from nes_hf.research.corpora import FILE as CORPUS_FILE
+from nes_hf.research.corpora import sample_corpus
 from nes_hf.research.masked_scores import add_attribution, tally_main_objects, tally_masked
 from nes_hf.research.misleading import predict_misled, tally_misled
-from nes_hf.research.plans import read_plan
+from nes_hf.research.naming import tally_named
+from nes_hf.research.plan_checks import check_plan
+from nes_hf.research.plans import benchmark_of, read_plan
+from nes_hf.research.verdicts import HEADER, NOT_TESTABLE, Verdict, judge_claim
 from nes_hf.training.run import train
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.kinds import load_captioner
@@ -36,6 +40,7 @@ MAKERS: dict[str, Callable[..., object]] = {
     "datastores": index,
     "synthetic": synthesize,
     "counterfactuals": build_counterfactuals,
+    "corpora": sample_corpus,
 }
 
 
@@ -46,7 +51,9 @@ def _digests(options: dict[str, Any]) -> dict[str, str]:
     return input_digests({key: value for key, value in options.items() if key != "split"} | listed)
 
 
-def _tally_masked(captioner: Captioner, spec: dict[str, Any], options: dict[str, Any]) -> Tally:
+def _tally_without_references(captioner: Captioner, spec: dict[str, Any], options: dict[str, Any]) -> Tally:
+    if spec.get("labels"):
+        return tally_named(captioner, spec["labels"], spec["images"], **options)
     if spec.get("main_objects"):
         references = Source(spec["references"], split=spec.get("split"))
         return tally_main_objects(
@@ -102,7 +109,7 @@ class Experiment:
                     source = Source(options.pop("captions"), split=options.pop("split", None))
                     MAKERS[section](source, output=folder, **options)
             self._made.add(name)
-        return folder
+        return folder / CORPUS_FILE if section == "corpora" else folder
 
     def measure(self, benchmark_name: str, row: dict[str, Any]) -> tuple[Tally, dict[str, Any]]:
         """Score a row, which is a `model` with any `settings`, `datastore` and `options`, on a benchmark."""
@@ -110,18 +117,15 @@ class Experiment:
         model, options = row.pop("model"), row.pop("options", {})
         key = digest(spec, model, model_digest(model), row, options, _digests(spec | row))
         path, load = self.output / "measured" / f"{key}.json", partial(load_captioner, model, **row)
-        if spec.get("counterfactuals") or spec.get("main_objects"):
+        if spec.get("counterfactuals") or spec.get("main_objects") or spec.get("labels"):
             if not path.exists():
-                tally = _tally_masked(load(), spec, options)
+                tally = _tally_without_references(load(), spec, options)
                 write_json(path, {name: rows.tolist() for name, (rows, _) in tally.metrics.items()})
             tally = Tally()
             for name, rows in read_json(path).items():
                 tally.add_ratio(name, *np.array(rows).T)
             return tally, tally.scores() | {"sample_sizes": tally.sample_sizes()}
-        reading = {
-            name: spec[name] for name in spec.keys() & {"instances", "synonyms", "by_character", "allow_overlap"}
-        }
-        benchmark = Benchmark.load(Source(spec["references"], split=spec.get("split")), **reading)
+        benchmark = benchmark_of(spec)
         if not path.exists():
             if count := spec.get("misleading"):
                 predictions = predict_misled(load(), benchmark, spec["images"], count)
@@ -134,33 +138,62 @@ class Experiment:
             return (tally := tally_misled(predictions, benchmark.objects)), tally.scores()
         tally = tally_captions([prediction["caption"] for prediction in predictions], benchmark)
         scores = score_predictions(predictions, benchmark, spec.get("java", ()), tally)
+        add_retrieval_share(tally, predictions, benchmark)
         scores |= entity_summary(predictions) if "suppressed_share" in predictions[0] else {}
         return tally, scores | {"predictions": path.name}
 
     def _write(self, name: str, tallies: dict[str, Tally], scores: dict[str, Any]) -> str:
         comparison = compare(tallies)
         write_json(self.output / f"{name}.json", {"systems": scores, "comparison": comparison})
-        text = markdown(table_rows(comparison))
+        return self._write_markdown(name, table_rows(comparison))
+
+    def _write_markdown(self, name: str, rows: Sequence[Sequence[str]]) -> str:
+        text = markdown(rows)
         with replacing(self.output / f"{name}.md") as draft:
             draft.write_text(text + "\n", encoding="utf-8")
         return text
 
+    def _by_seed(self, benchmarks: Sequence[str], row: dict[str, Any]) -> list[tuple[Tally, dict[str, Any]]]:
+        """A row's figures on all the benchmarks, for its model or for each of its `seeds`."""
+        rest, measured = {key: value for key, value in row.items() if key != "seeds"}, []
+        for model in row.get("seeds") or [row["model"]]:
+            measured.append((tally := Tally(), scores := dict[str, Any]()))
+            for benchmark in benchmarks:
+                own, figures = self.measure(benchmark, rest | {"model": model})
+                tally.metrics |= own.metrics
+                scores |= figures
+        return measured
+
     def _compare(
         self, name: str, benchmarks: Sequence[str], rows: dict[str, dict[str, Any]]
     ) -> tuple[str, dict[str, Any]]:
-        tallies: dict[str, Tally] = {label: Tally() for label in rows}
-        scores: dict[str, dict[str, Any]] = {label: {} for label in rows}
-        for (label, row), benchmark in product(rows.items(), benchmarks):
-            tally, figures = self.measure(benchmark, row)
-            tallies[label].metrics |= tally.metrics
-            scores[label] |= figures
+        tallies, scores = {}, {}
+        for label, row in rows.items():
+            own, figures = zip(*self._by_seed(benchmarks, row), strict=True)
+            tallies[label] = Tally.pooled(own)
+            scores[label] = tallies[label].scores() | {"seeds": figures} if own[1:] else figures[0]
         return self._write(name, tallies, scores), scores
+
+    def _rows(self, table: str) -> dict[str, dict[str, Any]]:
+        rows = self._entry("tables", table)["rows"]
+        return {str(label): row if isinstance(row, dict) else {"model": row} for label, row in rows.items()}
 
     def table(self, name: str) -> str:
         """Write a table of the plan, and return its Markdown."""
-        spec = self._entry("tables", name)
-        rows = {str(label): row if isinstance(row, dict) else {"model": row} for label, row in spec["rows"].items()}
-        return self._compare(name, spec["benchmarks"], rows)[0]
+        return self._compare(name, self._entry("tables", name)["benchmarks"], self._rows(name))[0]
+
+    def verdicts(self, name: str) -> str:
+        """Write a verdict on each of some `claims`, and return their Markdown."""
+        found = []
+        for claim in self._entry("verdicts", name)["claims"]:
+            if not (table := claim.get("table")):
+                found.append(Verdict(claim, NOT_TESTABLE))
+                continue
+            benchmarks, rows = self._entry("tables", table)["benchmarks"], self._rows(table)
+            sides = ([tally for tally, _ in self._by_seed(benchmarks, rows[claim[key]])] for key in ("row", "against"))
+            found.append(judge_claim(claim, *sides))
+        write_json(self.output / f"{name}.json", [verdict._asdict() for verdict in found])
+        return self._write_markdown(name, [HEADER, *(verdict.cells for verdict in found)])
 
     def sweep(self, name: str) -> str:
         """Score every combination of a `grid`, and with `store` put the best by CIDEr into the checkpoint."""
@@ -203,5 +236,7 @@ def run_experiment(
     """Carry out a plan, or `only` some of its entries, and return each one's Markdown or path by name."""
     experiment = Experiment(read_plan(plan, variables or {}), Path(output))
     steps = {"sweeps": experiment.sweep, "tables": experiment.table, "plots": experiment.plot}
+    steps["verdicts"] = experiment.verdicts
     actions = {name: step for section, step in steps.items() for name in experiment.plan[section]}
-    return {name: str(actions.get(name, experiment.make)(name)) for name in only or actions or experiment.plan["runs"]}
+    check_plan(experiment.plan, names := list(only or actions or experiment.plan["runs"]), experiment.output)
+    return {name: str(actions.get(name, experiment.make)(name)) for name in names}

@@ -4,20 +4,21 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from nes_hf.data.captions import Source
 from nes_hf.data.recipes import find_recipe, read_yaml, with_switches
+from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.modeling.errors import NesError, loading
 
-SECTIONS = (
-    *("variables", "defaults", "runs", "datastores", "synthetic", "counterfactuals"),
-    *("benchmarks", "sweeps", "tables", "plots"),
-)
+Plan = dict[str, dict[str, Any]]  # by section and name
+MADE = ("runs", "datastores", "synthetic", "counterfactuals", "corpora")  # the sections that `@name` can mean
+SECTIONS = ("variables", "defaults", *MADE, "benchmarks", "sweeps", "tables", "plots", "verdicts")
 SWITCHES = (
     *("overwrite", "fresh_terms", "keep_images", "text_only", "store", "verify", "do_sample"),
     *("by_character", "allow_overlap"),
 )
 
 
-def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
+def read_plan(name: str | Path, variables: dict[str, Any]) -> Plan:
     """Return a plan with each `${name}` filled in; a value that is only that takes the variable's type."""
     path = find_recipe(name)
     with loading(f"the plan {path}"):
@@ -39,4 +40,12 @@ def read_plan(name: str | Path, variables: dict[str, Any]) -> dict[str, Any]:
             raise NesError(f"The plan needs a value: --set {missing[0]}=...")
         return values[names[0]] if names and value == f"${{{names[0]}}}" else Template(value).safe_substitute(values)
 
-    return {section: fill(plan.get(section) or {}) for section in SECTIONS}
+    filled = {section: fill(plan.get(section) or {}) for section in SECTIONS}
+    filled["defaults"] |= filled["defaults"].pop("more", {})
+    return filled
+
+
+def benchmark_of(entry: dict[str, Any]) -> Benchmark:
+    """Return the benchmark of an entry that has references."""
+    reading = {name: entry[name] for name in entry.keys() & {"instances", "synonyms", "by_character", "allow_overlap"}}
+    return Benchmark.load(Source(entry["references"], split=entry.get("split")), **reading)
