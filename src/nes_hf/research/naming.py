@@ -15,7 +15,7 @@ def _has_any(caption: str, names: Sequence[str]) -> bool:
 
 
 def tally_named(captioner: Captioner, labels: str | Path, images: str | Path, **options: object) -> Tally:
-    """Return the share of captions with one of their photo's `names`, and with at least a last word or `broader` one."""
+    """Return the share of captions with one of their photo's `names`, and with at least a broader word."""
     known = read_json(Path(labels))
     photos, tally, exact, named = [Path(images, name) for name in known], Tally(), [], []
     rows = predict_encodings(captioner, captioner.encode_photos(photos, []), photos, **options)
