@@ -36,6 +36,7 @@ class RetrievalSettings:
     fused_captions: int = 5  # the mapper attends to so many; 0 switches the fusion off
     hubness_depth: int = 32  # so many times the wanted captions are fetched before their hubness is taken off
     project_onto_datastore: bool = False  # replaces the photo's vector with DeCap's projection
+    datastore_softness: float = 1.0  # its temperature, as a multiple of the encoder's own
     modality_gap: str = "none"  # how a photo's vector is moved to the captions' for the mapper
     projected_captions: int = 60  # so many are averaged by `projection`
     projection_softness: float = 2.0  # its temperature, as a multiple of the encoder's own
@@ -88,7 +89,7 @@ class SuppressionSettings:
     """Suppressing what matches the rejected entities."""
 
     suppression: str = "fixed"  # how the parts of the prefix are selected
-    suppressed_unit: str = "part"  # one head of one token, a `head` of all tokens, or a whole `token`
+    suppressed_unit: str = "part"  # one head of one token, a whole `token`, or a `head` or `dimension` of all
     suppression_threshold: float = 0.5  # with `fixed`, the attention above which a part is selected
     suppression_strength: float = 0.3  # the paper's lambda, by which a selected part is scaled
     suppression_share: float = 0.01  # with `proportional`, the share of parts that is selected
@@ -215,7 +216,7 @@ CHOICES = {
     "modality_gap": ("none", "projection", "moments"),
     "entity_source": ("similarity", "classifier", "votes", "all", "none"),
     "suppression": ("fixed", "top_k", "top_k_minus_one", "proportional", "none"),
-    "suppressed_unit": ("part", "head", "token"),
+    "suppressed_unit": ("part", "head", "token", "dimension"),
     "caption_from": ("decoder", "candidates", "nearest"),
 }
 # These fix the shapes of the weights, so a trained checkpoint cannot change them.

@@ -21,6 +21,7 @@ from transformers import (
 )
 from transformers.pytorch_utils import Conv1D
 
+from .adapter import LowRank
 from .configuration_nes import NesConfig, WritingSettings
 from .errors import NesError
 from .int8 import GELU_ZERO, MIDDLE, Int8Linear
@@ -145,19 +146,6 @@ def beam_search(
 
     returned = best[:, : settings.num_return_sequences or 1].flatten(0, 1)
     return returned[:, : int((returned != end).sum(1).max()) + 1]
-
-
-class LowRank(Conv1D):
-    """A GPT-2 projection with a low-rank adapter. The frozen weights keep their names."""
-
-    def __init__(self, outputs: int, inputs: int, rank: int) -> None:
-        super().__init__(outputs, inputs)
-        self.adapter_down = nn.Parameter(torch.randn(inputs, rank) / inputs**0.5)
-        self.adapter_up = nn.Parameter(torch.zeros(rank, outputs))
-
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        """Return the projection plus the adapter's change to it."""
-        return super().forward(hidden) + hidden @ self.adapter_down @ self.adapter_up
 
 
 class FinalNorm(nn.LayerNorm):

@@ -386,8 +386,8 @@ class Memory:
     def project_onto_datastore(self, vectors: torch.Tensor) -> torch.Tensor:
         """Return DeCap's projection of photos' vectors onto all the datastore's captions."""
         captions = torch.cat(list(self.captions.all_features()))
-        blocks = vectors.split(256)
-        return torch.cat([project_onto_captions(block @ captions.T, captions, self.temperature) for block in blocks])
+        blocks, temperature = vectors.split(256), self.settings.datastore_softness * self.temperature
+        return torch.cat([project_onto_captions(block @ captions.T, captions, temperature) for block in blocks])
 
     def close_gap(self, recalled: Sequence[Recollection]) -> list[Recollection]:
         """Return the recollections with each photo's vector moved to where captions lie, as the settings say."""

@@ -99,6 +99,17 @@ def negative_attention(queries: torch.Tensor, prefix: torch.Tensor, mask: torch.
     return (weights * mask[:, None, :, None]).amax(2).transpose(1, 2)
 
 
+def dimension_attention(queries: torch.Tensor, prefix: torch.Tensor, mask: torch.Tensor, heads: int) -> torch.Tensor:
+    """Equation 7 by dimension: how far what a rejected entity reads from the prefix agrees with it in each.
+
+    The arguments are those of `negative_attention` -> (batch, 1, width), an entity's shares summing to one.
+    """
+    query, key = (layer_norm(side.float(), side.shape[-1:]) for side in (queries, prefix))
+    read = scaled_dot_product_attention(*(split_heads(side, heads) for side in (query, key, key)))
+    shares = (query * read.transpose(1, 2).flatten(2)).softmax(-1)
+    return (shares * mask[..., None]).amax(1, keepdim=True)
+
+
 def by_unit(attention: torch.Tensor, unit: str) -> torch.Tensor:
     """Return attention (batch, tokens, heads) for a reading of equation 8: each head's peak, or each token's mean."""
     if unit == "head":
@@ -139,7 +150,8 @@ class Suppression(nn.Module):
         mask = rejected.any(-1)
         queries = self.query(rejected * rejected.shape[-1] ** 0.5)
         with torch.autocast(prefix.device.type, enabled=False):
-            attention = negative_attention(queries, prefix.detach(), mask, self.heads)
+            attend = dimension_attention if config.suppressed_unit == "dimension" else negative_attention
+            attention = attend(queries, prefix.detach(), mask, self.heads)
         attention = by_unit(attention, config.suppressed_unit)
         chosen = select(attention, mask.sum(-1), config).float()
         # A threshold passes no gradient, so the queries learn as if the choice were the attention itself.

@@ -9,10 +9,19 @@ from torch.testing import assert_close
 
 from nes_hf import NesConfig
 from nes_hf.features.noise import Noise, fuse
+from nes_hf.modeling.adapter import LowRank
 from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.decoder import summed_loss
 from nes_hf.modeling.memory import key_entities, merge_synonyms, sort_by_similarity
-from nes_hf.modeling.prefix import Fusion, Mapper, Suppression, negative_attention, select, suppress
+from nes_hf.modeling.prefix import (
+    Fusion,
+    Mapper,
+    Suppression,
+    dimension_attention,
+    negative_attention,
+    select,
+    suppress,
+)
 from nes_hf.preparation.synthesis import clip_score
 from nes_hf.training.batches import sort_for_training
 from nes_hf.training.examples import sibling_means
@@ -86,6 +95,15 @@ def test_equation_7_per_head_and_without_padding():
     assert_close(attention, tensor([[[high, 0.5], [1 - high, 0.5]]]), atol=1e-4, rtol=0)
 
 
+def test_equation_7_by_dimension_favours_where_the_entity_and_the_prefix_agree():
+    queries = tensor([[[1.0, -1.0, -1.0, 1.0], [-1.0, 1.0, 1.0, -1.0]]])
+    shares = dimension_attention(queries, tensor([[[2.0, -2.0, 2.0, -2.0]]]), tensor([[True, False]]), heads=2)
+    high = 0.5 / (1 + math.exp(-2))  # the products are 1, 1, -1 and -1
+    assert_close(shares, tensor([[[high, high, 0.5 - high, 0.5 - high]]]), atol=1e-4, rtol=0)
+    chosen = select(shares, tensor([2]), NesConfig(suppression="top_k")).float()
+    assert_close(suppress(torch.ones(1, 2, 4), chosen, 0.3), tensor([[[0.3, 0.3, 1, 1]] * 2]))
+
+
 def test_equation_8():
     suppressed = suppress(torch.ones(1, 2, 4), tensor([[[1.0, 0.0], [0.0, 0.0]]]), 0.3)
     assert_close(suppressed, tensor([[[0.3, 0.3, 1, 1], [1, 1, 1, 1]]]))
@@ -140,3 +158,16 @@ def test_the_loss_in_blocks_is_the_plain_one(tokens):
     ours, plain = summed_loss(logits, labels), torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, plain)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_adapter_in_training_has_the_output_and_gradients_of_the_plain_sum(seed):
+    torch.manual_seed(seed)
+    layer, hidden = LowRank(7, 5, 2), torch.randn(3, 4, 5, requires_grad=True)
+    for weight in layer.parameters():
+        torch.nn.init.normal_(weight)
+    layer.weight.requires_grad_(False)
+    merged, plain = layer.train()(hidden), layer.eval()(hidden)
+    assert_close(merged, plain)
+    trained = (hidden, layer.adapter_down, layer.adapter_up)
+    assert_close(*(torch.autograd.grad(output.square().sum(), trained) for output in (merged, plain)))
