@@ -14,7 +14,7 @@ from nes_hf.data.captions import read_captions
 from nes_hf.modeling.hardware import choose_dtype
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.writer import Draft
-from nes_hf.parsing.claims import read_for
+from nes_hf.parsing.reading import read_for
 
 PHOTOS = 500
 PARAGRAPHS = Path(__file__).parent.parent / "recipes" / "checking" / "paragraphs_dev.jsonl"

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from .language import ENGLISH
-from .terms import Gram, Rarity, TermList, count_ngrams, heads, length_penalty, words_of
+from .language import Language
+from .terms import Gram, Rarity, TermList, count_ngrams, length_penalty, words_of
 
 
 def consensus(
@@ -52,16 +52,16 @@ def shares_of_best(scores: Sequence[float]) -> list[float]:
     return [score / best if best > 1e-12 else 0.0 for score in scores]
 
 
-def repeats_noun(text: str, nouns: TermList) -> bool:
+def repeats_noun(text: str, nouns: TermList, language: Language) -> bool:
     """Return whether a text names one thing twice."""
-    things = [mention.term for mention in heads(nouns.mentions(text))]
+    things = [mention.term for mention in language.heads(nouns.mentions(text))]
     return len(set(things)) < len(things)
 
 
-def colour_support(text: str, retrieved: Sequence[Collection[str]]) -> float:
+def colour_support(text: str, retrieved: Sequence[Collection[str]], language: Language) -> float:
     """Return the share of retrieved captions, given as words, with the text's least named colour; 0 if it has none."""
     shares = (
         sum(colour in words for words in retrieved) / max(1, len(retrieved))
-        for colour in ENGLISH.colours.intersection(words_of(text))
+        for colour in language.colours.intersection(words_of(text))
     )
     return min(shares, default=0.0)

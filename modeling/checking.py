@@ -130,8 +130,14 @@ class ClaimScales:
         evidence = self._evidence(draft.recalled)
         nearest = evidence.recalled.retrieved[: self.settings.retrieved_candidates]
         evidence = evidence.among([entry.entities for entry in nearest])
-        known = ([one for one in own.claims if one.kind in THINGS and one.kind != "rare_noun"] for own in readings)
-        return [{claim: self._noun_chance(evidence, claim.term) for claim in claims} for claims in known]
+
+        def chance(claim: Claim) -> float:
+            if claim.kind != "rare_noun":
+                return self._noun_chance(evidence, claim.term)
+            # No retrieved caption can have it, so it goes by its share of the photo beside the known nouns.
+            return math.exp(max(evidence.fit(self.memory.vectors_of([claim.term]))[:2]))
+
+        return [{claim: chance(claim) for claim in own.claims if claim.kind in THINGS} for own in readings]
 
     def _chances(
         self, drafts: Sequence[Draft], readings: Sequence[Sequence[Reading]], texts: TextVectors

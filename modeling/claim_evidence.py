@@ -11,7 +11,6 @@ from torch.nn.functional import normalize
 from .claims import THINGS, Claim
 from .evidence import Evidence, Signals, calibrated, log_odds_of
 from .memory import Memory, word_shares
-from .objects import kind_of, object_of
 from .truth import NameEvidence
 
 CLASS_SIGNALS = ("log_wide_share", "whole_log_share", "region_log_share")
@@ -153,7 +152,7 @@ class ClaimEvidence:
         return signals | {"colour_log_share_at_noun": at_noun, "colour_log_share": in_whole}
 
     def _thing_signals(self, claim: Claim) -> Signals:
-        of_class = self.evidence.noun_signals(claim.term) if object_of(claim.term) else {}
+        of_class = self.evidence.noun_signals(claim.term) if self.memory.object_of(claim.term) else {}
         signals = {f"is_{kind}": float(claim.kind == kind) for kind in ("person", "rare_noun")}
         signals |= {name: of_class.get(name, 0.0) for name in CLASS_SIGNALS}
         names, weights = self.names, self.settings.confidence or {}
@@ -170,7 +169,7 @@ class ClaimEvidence:
             signals |= self._word_signals(self.words[claim.term])
         if claim.kind in THINGS:
             return signals | self._thing_signals(claim)
-        roots = {*self.memory.lineage(claim.noun), kind_of(claim.noun)}
+        roots = {*self.memory.lineage(claim.noun), self.memory.kind_of(claim.noun)}
         signals["is_alive"] = float(not roots.isdisjoint(self.memory.language.living))
         signals["noun_log_share"] = self.evidence.fit(self.words[claim.noun].vector[None])[0]
         return signals | (self._attribute_signals(claim, there) if claim.kind == "attribute" else {})

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .terms import is_unspaced
+
 Span = tuple[int, int]
 
 THINGS = ("person", "object", "noun", "rare_noun", "name")  # an object is one of COCO's, and a name was taught
@@ -25,12 +27,13 @@ class Claim(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """A caption, the same with spaces for its markup, and its sentences and claims."""
+    """A caption, the same with spaces for its markup, its sentences and claims, and the sentences left `unread`."""
 
     caption: str
     plain: str
     sentences: list[Span]
     claims: list[Claim]
+    unread: Sequence[Span] = ()  # since they are in another language than the model's
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Check:
 
     def word(self, claim: Claim) -> str:
         """Return a claim's words as the caption has them, with all of a tag such as "1girl"."""
+        if is_unspaced(self.caption[claim.start :]):
+            return self.caption[claim.start : claim.end]
         before, after = (
             _BEFORE.search(self.caption, max(0, claim.start - 3), claim.start),
             _AFTER.match(self.caption, claim.end),
@@ -57,8 +62,8 @@ class Check:
 
     @property
     def confidence(self) -> float:
-        """The chance of its least likely sentence, which no true sentence lowers; 0 if there is nothing to check."""
-        return round(min(self.sentence_chances.values(), default=0.0), 4)
+        """The chance of its least likely sentence, which no true sentence lowers; 0 if any or all went unchecked."""
+        return 0.0 if self.reading.unread else round(min(self.sentence_chances.values(), default=0.0), 4)
 
     def _doubtful(self, span: Span) -> list[str]:
         return list(dict.fromkeys(self.word(claim) for claim in self.doubted if span[0] <= claim.start < span[1]))
@@ -82,4 +87,4 @@ class Check:
             "attribute_confidence": attributes,
             "doubtful": self._doubtful((0, len(self.caption))),
             "sentences": list(map(self._sentence, self.reading.sentences)),
-        }
+        } | ({"unread": [self.caption[slice(*span)] for span in self.reading.unread]} if self.reading.unread else {})

@@ -97,8 +97,9 @@ class SuppressionSettings:
 
 @settings_group
 class DecoderSettings:
-    """The shape of GPT-2."""
+    """The language and the shape of GPT-2."""
 
+    language: str = "en"  # of the captions that it trains on and writes, as a tag such as de or zh
     decoder: str = "openai-community/gpt2"  # the pretrained model that it starts from
     decoder_width: int | None = None  # a narrower GPT-2 keeps only the pretrained token embeddings, projected
     decoder_layers: int | None = None  # it keeps so many of the first layers
@@ -222,7 +223,7 @@ CHOICES = {
 # These fix the shapes of the weights, so a trained checkpoint cannot change them.
 STRUCTURE = (
     *("encoder", "retrieval_encoder", "decoder", "decoder_width", "decoder_layers", "vocabulary_size", "lora_rank"),
-    *MapperSettings.__annotations__,
+    *("language", *MapperSettings.__annotations__),
 )
 
 

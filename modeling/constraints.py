@@ -9,16 +9,18 @@ import regex
 import torch
 from transformers import LogitsProcessor, PreTrainedTokenizerBase
 
+from .english import ENGLISH
 from .errors import NesError
-from .language import ENGLISH
-from .terms import check_length, words_of
+from .language import Language
+from .terms import UNSPACED, check_length, continues_word, is_unspaced, words_of
 
+_STOP = regex.compile(r"\.|[\p{Sentence_Terminal}--\p{ASCII}]", regex.V1)
 _BETWEEN_WORDS = regex.compile(r"[\W_]+")
 
 
 def _spelling(text: str) -> str:
-    """Lower case, with one space for every run of anything but letters and digits."""
-    return _BETWEEN_WORDS.sub(" ", text.lower())
+    """Lower case, with one space between words, whether the text has more there or, in some scripts, none."""
+    return _BETWEEN_WORDS.sub(" ", text.lower() if text.isascii() else UNSPACED.sub(r" \g<0> ", text.lower()))
 
 
 def _holds(text: str, forms: frozenset[str] | set[str]) -> bool:
@@ -41,13 +43,17 @@ class Constraints:
 
     @classmethod
     def of(
-        cls, require: Sequence[str] | str | None, forbid: Sequence[str] | str | None, prompt: str | None = None
+        cls,
+        require: Sequence[str] | str | None,
+        forbid: Sequence[str] | str | None,
+        prompt: str | None = None,
+        language: Language = ENGLISH,
     ) -> "Constraints":
         """Return the constraints for a user's words, the forbidden ones in all their forms."""
         required, forbidden = ([given] if isinstance(given, str) else list(given or ()) for given in (require, forbid))
         if empty := [word for word in required + forbidden if not words_of(check_length(word))]:
             raise NesError(f"{empty[0]!r} is not a word.")
-        forms = frozenset(form for word in forbidden for form in ENGLISH.inflections(word))
+        forms = frozenset(form for word in forbidden for form in language.inflections(word))
         if both := [word for word in required if _holds(word, forms)]:
             raise NesError(f"{both[0]!r} is both required and forbidden.")
         if _holds(opening := " ".join(check_length(prompt or "").split()), forms):
@@ -101,9 +107,10 @@ class Spellings:
         texts = [text[1:] for text in pairs]
         self.tokens: dict[str, list[int]] = {}
         for token, text in enumerate(texts):
-            self.tokens.setdefault(_spelling(text), []).append(token)
-        self.joining = [token for token, text in enumerate(texts) if text[:1].isalnum() or text[:1] == "\ufffd"]
-        self.closing = [token for token, text in enumerate(texts) if not text or "." in text]
+            spelt = _spelling(text)
+            self.tokens.setdefault(spelt.rstrip() if is_unspaced(text[-1:]) else spelt, []).append(token)
+        self.joining = [token for token, text in enumerate(texts) if continues_word(text) or text[:1] == "\ufffd"]
+        self.closing = [token for token, text in enumerate(texts) if not text or _STOP.search(text)]
         self.partial = [token for token, text in enumerate(texts) if "\ufffd" in text]  # single bytes of a letter
 
     def encode(self, text: str) -> list[int]:
@@ -119,7 +126,11 @@ class Constrained(LogitsProcessor):
     ) -> None:
         self.constraints, self.spellings, self.budget, self.bonus = constraints, spellings, budget, bonus
         self._always = {rule: self._completing(rule, "") for rule in set(constraints)}
-        self._tokens = {word: spellings.encode(f" {word}") for rule in constraints for word in rule.required}
+        self._tokens = {
+            word: spellings.encode(" " * (not is_unspaced(word)) + word)
+            for rule in constraints
+            for word in rule.required
+        }
         openings = {rule.opening for rule in constraints if rule.opening}
         self._openings = {text: spellings.encode(lead + text[0].upper() + text[1:]) for text in openings}
         if any(len(tokens) >= budget for tokens in self._openings.values()):

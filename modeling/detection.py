@@ -9,10 +9,10 @@ import torch
 import transformers
 from PIL import Image
 
+from .english import ENGLISH
 from .errors import loading
 from .hardware import choose_dtype
 from .hub import Hub, auto_options, split_revision
-from .language import ENGLISH
 from .objects import OBJECTS
 from .terms import TermList
 

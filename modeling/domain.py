@@ -23,7 +23,7 @@ def supported_sentences(candidates: Sequence[str], recalled: Recollection, memor
         return {}
     names, sentences, everyday = lessons.names, lessons.sentences, memory.nearness(recalled.cosines)
     terms = names.terms if names else TermList({})
-    support = sentences.support(candidates, near, terms, settings)
+    support = sentences.support(candidates, near, terms, settings, memory.language)
     by_name = float(names.vectors[matches[0].row] @ recalled.photo.vector) if names and matches else everyday
     clear_lead = max(everyday, by_name) + settings.sentence_lead * memory.temperature
     for text, cosine, weight in zip(near.texts, near.cosines, near.weights, strict=True):

@@ -39,9 +39,9 @@ def calibrated(weights: Weights, model: str, signals: Signals) -> float:
     return chance_of(sum(weight * value for weight, value in zip(weights[model], values, strict=True)))
 
 
-def _shares(captions: Sequence[Sequence[str]]) -> Counter[str]:
+def _shares(captions: Sequence[Sequence[str]], memory: Memory) -> Counter[str]:
     """The share of captions that name each noun, where all words for one object count together."""
-    counts = Counter(name for nouns in captions for name in {object_of(noun) or noun for noun in nouns})
+    counts = Counter(name for nouns in captions for name in {memory.object_of(noun) or noun for noun in nouns})
     return Counter({name: count / len(captions) for name, count in counts.items()})
 
 
@@ -65,14 +65,14 @@ class Evidence:
         self._log_totals = (self.cosines / memory.temperature).logsumexp(1)
         self.parts = slice(min(1, len(self.vectors) - 1), None)  # the regions, or the whole if there are none
         retrieved = [entry.entities for entry in recalled.retrieved]
-        self.wide, self.near = _shares(retrieved), _shares(retrieved[: self.settings.near_captions])
+        self.wide, self.near = _shares(retrieved, memory), _shares(retrieved[: self.settings.near_captions], memory)
         self.said: Counter[str] = Counter()
         self._nouns: dict[str, Signals] = {}
 
     def among(self, candidates: Sequence[Sequence[str]]) -> "Evidence":
         """Return the evidence with that of some candidate captions, each given as its nouns."""
         evidence = copy.copy(self)
-        evidence.said = _shares(candidates)
+        evidence.said = _shares(candidates, self.memory)
         return evidence
 
     def fit(self, words: torch.Tensor) -> tuple[float, float, float]:
@@ -91,12 +91,12 @@ class Evidence:
         """Return how many retrieved captions and candidates name a noun, and its fit to the photo and its parts."""
         if noun not in self._nouns:
             self._nouns[noun] = self._noun_signals(noun)
-        return self._nouns[noun] | {"candidate_share": self.said[object_of(noun) or noun]}
+        return self._nouns[noun] | {"candidate_share": self.said[self.memory.object_of(noun) or noun]}
 
     def _noun_signals(self, noun: str) -> Signals:
-        name, vocabulary = object_of(noun) or noun, self.memory.vocabulary
+        name, vocabulary = self.memory.object_of(noun) or noun, self.memory.vocabulary
         vector = vocabulary[[vocabulary.terms.lookup(noun) or vocabulary.terms.lookup(name) or noun]][0]
-        words = _words_for_objects(vocabulary).get(name)
+        words = _words_for_objects(vocabulary).get(self.memory.object_of(noun) or "")
         in_whole, in_region, region_cosine = self.fit(vocabulary.vectors[words] if words else vector[None])
         return {
             "wide_share": self.wide[name],
@@ -111,6 +111,7 @@ class Evidence:
 
     def possible_objects(self) -> dict[str, Signals]:
         """Return the signals of each COCO class that a retrieved caption or a region of the photo suggests."""
-        known = (name for name in OBJECTS.forms if self.wide[name] or self.memory.vocabulary.terms.lookup(name))
+        classes = filter(self.memory.object_of, OBJECTS.forms)
+        known = (name for name in classes if self.wide[name] or self.memory.vocabulary.terms.lookup(name))
         signals, least = {name: self.noun_signals(name) for name in known}, self.settings.least_tag_log_share
         return {name: own for name, own in signals.items() if own["wide_share"] or own["region_log_share"] > least}

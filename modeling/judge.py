@@ -23,7 +23,7 @@ from .evidence import (
     log_odds_of,
 )
 from .memory import Memory
-from .objects import OBJECTS, object_of
+from .objects import OBJECTS
 from .terms import words_of
 from .truth import RIGHT, TRUE, NameEvidence, Wording
 from .writer import Draft
@@ -48,21 +48,6 @@ class Description:
     truncated: bool | None = None  # True if the token limit cut the caption
 
 
-def object_chances(nouns: Mapping[str, float]) -> list[float]:
-    """Return one chance for each COCO class among these nouns."""
-    return list({object_of(noun): chance for noun, chance in nouns.items() if object_of(noun)}.values())
-
-
-def clean_signals(nouns: Mapping[str, float]) -> Signals:
-    """Return the log odds that all of a caption's objects are present."""
-    return {"clean_log_odds": log_odds_of(math.prod(object_chances(nouns)), 1e-3)}
-
-
-def noun_model(noun: str) -> str:
-    """Return "object" for a noun whose presence boxes can settle, and "other" for one that only captions can."""
-    return "object" if object_of(noun) else "other"
-
-
 class Judge:
     """Judges texts by the evidence that a memory finds in their photos."""
 
@@ -79,7 +64,7 @@ class Judge:
             "The confidence of a taught sentence is not calibrated: it only ranks such captions.": (
                 lessons and lessons.sentences
             ),
-            "The model is not calibrated for checking, so it judges known nouns only. See `calibrate`.": (
+            "The model is not calibrated for checking, so it judges nouns only. See `calibrate`.": (
                 checking and self.claims.weights is None
             ),
         }
@@ -88,6 +73,19 @@ class Judge:
             logger.warning("%s", warning)
 
     # The nouns of a writer's own candidates, which are evidence for each other.
+
+    def noun_model(self, noun: str) -> str:
+        """Return "object" for a noun whose presence boxes can settle, and "other" for one that only captions can."""
+        return "object" if self.memory.object_of(noun) else "other"
+
+    def _object_chances(self, nouns: Mapping[str, float]) -> list[float]:
+        """One chance for each COCO class among these nouns. In a language that lacks those, every noun counts."""
+        class_of = self.memory.object_of if self.memory.language.is_english else str
+        return list({class_of(noun): chance for noun, chance in nouns.items() if class_of(noun)}.values())
+
+    def clean_signals(self, nouns: Mapping[str, float]) -> Signals:
+        """Return the log odds that all of a caption's objects are present."""
+        return {"clean_log_odds": log_odds_of(math.prod(self._object_chances(nouns)), 1e-3)}
 
     def evidence(self, draft: Draft) -> Evidence:
         """Return what speaks for each noun in the draft's photo, its candidates included."""
@@ -100,10 +98,10 @@ class Judge:
 
         For an object, `model` may name other weights, which are used if the checkpoint has them.
         """
-        if noun_model(noun) not in (weights := self.settings.confidence or {}):
-            return evidence.wide[object_of(noun) or noun]
-        model = model if model in weights and object_of(noun) else None
-        return calibrated(weights, model or noun_model(noun), evidence.noun_signals(noun))
+        if self.noun_model(noun) not in (weights := self.settings.confidence or {}):
+            return evidence.wide[self.memory.object_of(noun) or noun]
+        model = model if model in weights and self.memory.object_of(noun) else None
+        return calibrated(weights, model or self.noun_model(noun), evidence.noun_signals(noun))
 
     def name_evidence(self, draft: Draft) -> NameEvidence | None:
         """Return what speaks for each name in the draft's photo, or None if the memory has no lexicon."""
@@ -212,12 +210,12 @@ class Judge:
             draft.candidates, shares_of_best(consensus(draft.candidates, retrieved, self.memory.rarity)), strict=True
         ):
             nouns = chances_in(text)
-            others = (chance for noun, chance in nouns.items() if not object_of(noun))
-            score += sum(map(self._worth, object_chances(nouns)))
+            others = (chance for noun, chance in nouns.items() if not self.memory.object_of(noun))
+            score += sum(map(self._worth, self._object_chances(nouns)))
             score += settings.other_noun_weight * sum(map(self._worth, others))
             score -= settings.retrieved_penalty * (text in retrieved)
-            score -= settings.repeat_penalty * repeats_noun(text, self.memory.nouns)
-            scores.append(score + settings.colour_weight * colour_support(text, retrieved_words))
+            score -= settings.repeat_penalty * repeats_noun(text, self.memory.nouns, self.memory.language)
+            scores.append(score + settings.colour_weight * colour_support(text, retrieved_words, self.memory.language))
         return scores
 
     def rank(self, draft: Draft, length: str | None = None) -> None:
@@ -225,7 +223,7 @@ class Judge:
         texts = draft.candidates = list(dict.fromkeys(draft.candidates))
         worth = (self._expected_worth if TRUE in (self.settings.confidence or {}) else self._set_worth)(draft)
         per_word = self.settings.word_weight * {"short": -1, "full": 1, None: 0}[length]
-        scores = {text: own + per_word * len(text.split()) for text, own in zip(texts, worth, strict=True)}
+        scores = {text: own + per_word * len(words_of(text)) for text, own in zip(texts, worth, strict=True)}
         draft.candidates.sort(key=lambda text: (text in draft.cut, -scores[text]))
 
     def prefer_recalled(self, draft: Draft) -> None:
@@ -263,12 +261,12 @@ class Judge:
             return min([true, *map(nouns.__getitem__, fitted)]) * chance_of(-lead), nouns
         if taught and taught.name in nouns:
             others = {noun: chance for noun, chance in nouns.items() if noun != taught.name}
-            return min(nouns[taught.name], math.prod(object_chances(others))), nouns
+            return min(nouns[taught.name], math.prod(self._object_chances(others))), nouns
         if "caption" not in weights:
             return None, None
         # These models know only photos, so for any other image they give at most the chance of being one after all.
         familiar = calibrated(weights, "familiar", self.evidence(draft).photo_signals())
-        clean = familiar * calibrated(weights, "caption", clean_signals(nouns)) * chance_of(-lead)
+        clean = familiar * calibrated(weights, "caption", self.clean_signals(nouns)) * chance_of(-lead)
         return clean, {noun: familiar * chance for noun, chance in nouns.items() if text != kind}
 
     def describe(self, draft: Draft, text: str, tags: int = 0) -> Description:
@@ -304,14 +302,22 @@ class Judge:
     def _supported_nouns(self, draft: Draft, caption: str) -> dict[str, float]:
         evidence, settings = self.evidence(draft), self.settings
         counts = Counter(noun for entry in draft.recalled.retrieved for noun in entry.entities)
-        words = {object_of(noun): noun for noun, _ in reversed(counts.most_common()) if object_of(noun) != "person"}
-        words |= {object_of(noun): noun for noun in self.memory.nouns.find(caption)}
+        words = {
+            self.memory.object_of(noun): noun
+            for noun, _ in reversed(counts.most_common())
+            if self.memory.object_of(noun) != "person"
+        }
+        words |= {self.memory.object_of(noun): noun for noun in self.memory.nouns.find(caption)}
         chances = {
             words.get(name, name): self.noun_chance(evidence, name, "tag") for name in evidence.possible_objects()
         }
-        others = (noun for noun in counts if not object_of(noun) and evidence.wide[noun] >= settings.least_tag_share)
+        others = (
+            noun
+            for noun in counts
+            if not self.memory.object_of(noun) and evidence.wide[noun] >= settings.least_tag_share
+        )
         chances |= {noun: self.noun_chance(evidence, noun) for noun in others}
-        ranked = sorted(chances, key=lambda noun: (not object_of(noun), -chances[noun]))
+        ranked = sorted(chances, key=lambda noun: (not self.memory.object_of(noun), -chances[noun]))
         return {noun: chances[noun] for noun in ranked if chances[noun] >= settings.least_tag_chance}
 
     def _likely_names(self, draft: Draft, caption: str) -> dict[str, float]:
@@ -333,7 +339,7 @@ class Judge:
             if name["confidence"] >= self.settings.least_parent_chance or name["name"] in description.entities
         }
         seen = dict.fromkeys(draft.verdicts.found() if draft.verdicts else (), 1.0)
-        seen = {name: chance for name, chance in seen.items() if name not in map(object_of, found)}
+        seen = {name: chance for name, chance in seen.items() if name not in map(self.memory.object_of, found)}
         return {noun: chance for noun, chance in (names | found | seen).items() if not draft.bars(noun)}
 
     # The claims of anyone's caption.
@@ -362,7 +368,7 @@ class Judge:
         for claim, chance in (pair for pair in check.chances.items() if pair[0].kind in THINGS):
             is_misspelt = claim.kind == "rare_noun" and any(claim.term[:3] == form[:3] for form in forbidden)
             if chance < least.get(claim.kind, self.settings.least_noun_chance) or is_misspelt:
-                synonyms = OBJECTS.forms[object_of(claim.term) or ""] if claim.kind == "object" else ()
+                synonyms = OBJECTS.forms[self.memory.object_of(claim.term) or ""] if claim.kind == "object" else ()
                 openings = (claim.term[:length] for length in range(3, len(claim.term)) if is_misspelt)
                 forms = self.memory.language.inflections(check.word(claim))
                 rejected[claim.term] = frozenset({*forms, *synonyms, *openings})

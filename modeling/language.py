@@ -1,83 +1,98 @@
 """All that is particular to a language: the forms of its words and its wording."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from itertools import chain
+from pathlib import Path
 
-from .plurals import IS_PLURAL, PLURAL_EDITS
-from .terms import TermList, words_of
+import regex
 
-_FUNCTION_WORDS = frozenset(
-    """a an the this that these those some any each every all both another other several many much few lots no its it
-    his her their our my your he she they we you i there here is are was were be been being has have had having and or
-    but as while which who whose where when with without of in on at by for from to into onto over under near next
-    beside behind between among above below across along around through against up down out off about like than very
-    also too not so can one two three four five six seven eight nine ten s""".split()  # noqa: SIM905
+from .storage import read_json, write_json
+from .terms import Mention, TermList, is_unspaced, words_of
+
+LANGUAGE_FILE = "language.json"
+_SENTENCE = regex.compile(
+    r"""\S.*?(?:(?<!\b\p{Lu})(?<!\b(?:Mr|Dr|St))[.!?]+["')]*(?=\s|$)|[\p{Sentence_Terminal}--\p{ASCII}]+|$)""",
+    regex.DOTALL | regex.V1,
 )
-_ARTICLE = re.compile(r"\b(an?) $", re.IGNORECASE)
-_SENTENCE = re.compile(r"\S.*?(?:(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St))[.!?]+[\"')]*(?=\s|$)|$)", re.DOTALL)
-_COLOURS = frozenset("red blue green yellow white black brown orange pink purple gray grey silver".split())  # noqa: SIM905
-_ADJECTIVES = _COLOURS | frozenset(
-    """small little tiny large big huge long short tall young new cute happy shy sleepy friendly playful fluffy pretty
-    beautiful lovely nice fresh ripe shiny dark bright colorful colourful single lone different""".split()  # noqa: SIM905
-)
-_NOT_THINGS = words_of(
-    "area back background bottom bunch center close closeup color couple day distance edge end foreground front group "
-    "image item kind lot middle number one other pair part photo photograph picture piece scene set shot side "
-    "someone something sort thing time top type variety view way"
-)
-_PLURAL_EDITS, _IS_PLURAL = (dict(rule.split(":") for rule in rules.split()) for rules in (PLURAL_EDITS, IS_PLURAL))
+_ENDED = regex.compile(r"""\p{Sentence_Terminal}["')]*$""")
+SHORTEST_HEAD = 4  # letters of a known noun that ends a compound
 
 
-def by_ending(rules: Mapping[str, str], word: str, whole: bool = True) -> list[str]:
-    """Return the answer of each rule that fits a word's end, the longest first. "^" opens a rule for a `whole` word."""
-    text = "^" * whole + word
-    return [rules[text[start:]] for start in range(len(text) + 1) if text[start:] in rules]
-
-
+@dataclass(frozen=True, eq=False)
 class Language:
-    """English, by rules that need no tagger. Another language overrides what differs."""
+    """What a corpus and its tagger showed of a language. Words are in lower case."""
 
-    colours, adjectives, not_things = _COLOURS, _ADJECTIVES, _NOT_THINGS
-    counts = frozenset(words_of("two three four five six seven eight nine ten several many group couple pair herd"))
-    articles = frozenset(("a", "an", "the", "some"))
-    living = ("person", "animal")
-    human = ("person", "body part")  # the roots of the lexicon that a photo of someone falls under
-    anyone = "person"  # the name that says neither age nor sex
-    ages_and_sexes = frozenset(("man", "woman", "child", "baby"))  # and the names under those
-    person_cues = ("face", "hair", "leg", "foot", "piece of clothing")  # which tell how much of a person shows
-    words_without_detail = _FUNCTION_WORDS | {"photo", "photograph", "picture", "image", "here"}
+    code: str
+    pipeline: str = ""  # the spaCy pipeline that tagged the corpus
+    full_stop: str = "."
+    forms: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each noun, verb and adjective
+    determiners: Mapping[str, str] = field(default_factory=dict)  # before a noun that opens a sentence, with any space
+    words_without_detail: frozenset[str] = frozenset()
+    articles: frozenset[str] = frozenset()
+    counts: frozenset[str] = frozenset()
+    adjectives: frozenset[str] = frozenset()
+    verbs: frozenset[str] = frozenset()
 
-    def plurals(self, noun: str) -> list[str]:
-        """Return the English plurals that a noun might have; one too many is harmless, since nobody writes it."""
-        edits = by_ending(_PLURAL_EDITS, noun.rpartition(" ")[2])
-        return list(dict.fromkeys(noun[: len(noun) - int(edit[0])] + edit[1:] for edit in edits))
+    # No tagger tells these, so only English has them.
+    is_english = False
+    colours = frozenset[str]()
+    not_things = frozenset[str]()  # nouns of position, amount and depiction
+    living = frozenset[str]()
+    human = frozenset[str]()  # the roots of the lexicon that a photo of someone falls under
+    anyone = ""  # the name that says neither age nor sex
+    ages_and_sexes = frozenset[str]()  # and the names under those
+    person_cues = tuple[str, ...]()  # which tell how much of a person shows
+
+    def save(self, folder: Path) -> None:
+        """Write its file into a checkpoint's folder."""
+        facts = {name: sorted(own) if isinstance(own, frozenset) else own for name, own in asdict(self).items()}
+        write_json(folder / LANGUAGE_FILE, facts)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Language":
+        """Read its file from a checkpoint's folder."""
+        facts = read_json(folder / LANGUAGE_FILE)
+        return cls(**facts | {name: frozenset(own) for name, own in facts.items() if isinstance(own, list)})
+
+    @cached_property
+    def _paradigms(self) -> dict[str, set[str]]:
+        paradigms: dict[str, set[str]] = {}
+        for lemma, forms in self.forms.items():
+            for form in (own := {" ".join(words_of(form)) for form in (lemma, *forms)}):
+                paradigms.setdefault(form, set()).update(own)
+        return paradigms
+
+    @cached_property
+    def known_words(self) -> TermList:
+        """Every word that the corpus showed, under itself."""
+        return TermList({word: [word] for word in chain(self._paradigms, self.words_without_detail, self.counts)})
 
     def inflections(self, word: str) -> set[str]:
-        """Return the forms of a noun or regular verb, whichever of them is given."""
-        *front, head = words_of(word) or [""]
+        """Return the forms of a word, whichever of them is given."""
+        return self._paradigms.get(key := " ".join(words_of(word)), {key})
 
-        def forms_of(stem: str) -> set[str]:
-            bare, doubled = stem.removesuffix("e"), stem + stem[-1:]
-            stems = [bare, doubled] if re.search("[^aeiou][aeiou][^aeiouwxy]$", stem) else [bare]
-            if re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", stem):  # "cared" is no form of "car"
-                stems = [doubled]
-            verbs = {base + ending for base in stems for ending in ("ing", "ed")}
-            return {stem, *self.plurals(stem), *verbs, re.sub("(?<=[^aeiou])y$", "ied", stem)}
+    def plurals(self, noun: str) -> list[str]:
+        """Return the other forms of a noun, of which its plural is one."""
+        return [form for form in self.forms.get(noun.lower(), ()) if form != noun.lower()]
 
-        edits = {(int(edit[0]), edit[1:], ending.lstrip("^")) for ending, edit in _PLURAL_EDITS.items()}
-        guesses = [head.removesuffix(added) + ending[len(ending) - cut :] for cut, added, ending in sorted(edits)]
-        guesses += [head[:-cut] + ending for cut in range(1, 5) for ending in ("", "e", "y")]
-        stems = [head, *(stem for stem in guesses if len(stem) > 2 and head in forms_of(stem))]
-        return {" ".join([*front, form]) for stem in stems for form in forms_of(stem)}
+    def term_of(self, typed: str) -> str:
+        """Return a listed name as a term is written."""
+        return " ".join(typed.split()) if words_of(typed) else ""
 
     def term_list(self, lines: Iterable[str]) -> TermList:
         """Return the terms of lines that each have one, and its synonyms after commas, with their plurals."""
         forms: dict[str, list[str]] = {}
         for line in lines:
-            if names := [name for part in re.split("[,;\t]", line) if (name := " ".join(words_of(part)))]:
+            if names := list(filter(None, map(self.term_of, re.split("[,;\t\uff0c\u3001]", line)))):
                 forms.setdefault(names[0], []).extend([*names, *chain.from_iterable(map(self.plurals, names))])
         return TermList(forms)
+
+    def heads(self, mentions: Sequence[Mention]) -> list[Mention]:
+        """Return the mentions that name a thing, and do not just describe another."""
+        return list(mentions)
 
     def sentence_spans(self, text: str) -> list[tuple[int, int]]:
         """Return where each sentence of a text starts and ends."""
@@ -85,56 +100,43 @@ class Language:
 
     def whole_sentences(self, text: str) -> str:
         """Return a text without a last sentence that has no end, which leaves nothing if it has no other."""
-        ends = [end for _, end in self.sentence_spans(text) if text[:end].rstrip("\"')").endswith((".", "!", "?"))]
-        return text[: max(ends, default=0)]
+        return text[: max((end for _, end in self.sentence_spans(text) if _ENDED.search(text, 0, end)), default=0)]
 
     def is_plural(self, name: str) -> bool:
-        """Return whether a name looks like a common noun's plural, as "chimes" does and "Great Pyrenees" does not."""
-        head = name.rpartition(" ")[2]
-        return bool(re.fullmatch("[a-z]{3,}", head)) and by_ending(_IS_PLURAL, head)[0] == "1"
-
-    def article_for(self, name: str) -> str:
-        """Return "a", "an" or, for a plural, "some"."""
-        if self.is_plural(name):
-            return "some"
-        return (
-            "an"
-            if re.match("(?!eu|uni|uk|us[eu]|ut|one)[aeiouàáâäèéêíîóôöúü]|h(?:our|onest|eir)", name.lower())
-            else "a"
-        )
+        """Return whether a name is known to be a plural."""
+        return False
 
     def is_determined(self, name: str) -> bool:
-        """Return whether a name has its own article or possessive, as "Rex the dog" and "Anna's mug" do."""
-        return not {"a", "an", "the", "my", "our", "s"}.isdisjoint(words_of(name))
+        """Return whether a name has its own article."""
+        return any(word in self.articles for word in words_of(name))
 
     def looks_like_verb(self, word: str) -> bool:
-        """Return whether a word that is no noun ends as a verb does."""
-        return word.endswith(("ing", "ed", "s"))
+        """Return whether a word that is no noun seems to be a verb."""
+        return word in self.verbs
 
     def phrase_of(self, name: str) -> str:
-        """Return a name, as it was typed, after any article that it needs."""
-        return name if self.is_plural(name) else f"{self.article_for(name)} {name}"
+        """Return a name after the article that it or the end of its compound takes. A wrong one is worse than none."""
+        key, shortest = name.lower(), 1 if is_unspaced(name) else SHORTEST_HEAD
+        endings = [key, *(key[start:] for start in range(1, len(key) - shortest + 1) if " " not in key)]
+        return next((self.determiners[ending] for ending in endings if ending in self.determiners), "") + name
+
+    def prompt_for(self, name: str) -> str:
+        """Return the text by which an encoder best finds a name. In an English frame it would be read as English."""
+        return name
 
     def opening_with(self, phrase: str) -> str:
         """Return a phrase as a sentence opens with it."""
         return phrase[0].upper() + phrase[1:] if phrase.split()[0].islower() else phrase
 
     def with_name(self, text: str, start: int, end: int, name: str) -> str:
-        """Return the text with a name, as it was typed, between `start` and `end`, and its article made to agree."""
-        before = text[:start]
-        if found := _ARTICLE.search(before):
-            article = self.article_for(name)
-            before = before[: found.start()] + (article.title() if found[1][0].isupper() else article) + " "
-        return before + (name if before else self.opening_with(name)) + text[end:]
+        """Return the text with a name, as it was typed, between `start` and `end`."""
+        return text[:start] + (name if start else self.opening_with(name)) + text[end:]
 
     def follows_article(self, text: str, start: int) -> bool:
-        """Return whether "a" or "an" stands just before a place in a text."""
-        return bool(_ARTICLE.search(text[:start]))
+        """Return whether an article stands just before a place in a text."""
+        return any(word in self.articles for word in words_of(text[:start])[-1:])
 
     def tidy(self, caption: str) -> str:
         """Give a caption one capital and one full stop, so that beams are not spent on ways of typing it."""
-        text = re.sub(r" ([,.!?;:]|'s\b)", r"\1", caption.lower() if caption.isupper() else caption).rstrip(" .")
-        return text[:1].upper() + text[1:] + ("" if text.endswith(("!", "?", "。", "।")) else ".")
-
-
-ENGLISH = Language()
+        text = re.sub(r" ([,.])", r"\1", caption).rstrip(" ." + self.full_stop)
+        return text[:1].upper() + text[1:] + ("" if _ENDED.search(text) else self.full_stop)

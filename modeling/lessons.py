@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from .configuration_nes import LessonSettings
 from .examples import Example, Examples
-from .language import ENGLISH
+from .language import Language
 from .storage import FORMAT_VERSION, check_version, read_json, write_json
 from .taught_names import Name, OwnName, TaughtNames
 from .terms import Rarity, TermList, Vocabulary, count_ngrams, words_of
@@ -76,7 +76,7 @@ class TaughtSentences:
         return Neighbours(rows.tolist(), texts, cosines[rows].tolist(), weights.tolist())
 
     def support(
-        self, candidates: Sequence[str], near: Neighbours, names: TermList, settings: LessonSettings
+        self, candidates: Sequence[str], near: Neighbours, names: TermList, settings: LessonSettings, language: Language
     ) -> dict[str, float]:
         """Return the candidates whose details the photo's other neighbours share, more than any sentences would.
 
@@ -85,7 +85,7 @@ class TaughtSentences:
         weights, shares, supported = dict(zip(near.texts, near.weights, strict=True)), near.shares(words_of), {}
         for text in candidates:
             named = {word for _, start, end in names.mentions(text) for word in words_of(text[start:end])}
-            if details := set(words_of(text)) - ENGLISH.words_without_detail - named:
+            if details := set(words_of(text)) - language.words_without_detail - named:
                 share = sum(shares.get(word, 0.0) for word in details) / len(details)
                 share -= weights.get(text, 0.0) / self.counts.get(text, 1)  # its other copies do count
                 usual = sum(self._word_counts[word] for word in details) / len(details) / len(self._sample)

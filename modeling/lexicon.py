@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import embedding_bag, linear
 
+from .english import ENGLISH
 from .errors import NesError
 from .hardware import onednn_matmul
-from .language import ENGLISH
 from .storage import read_json, write_json
 from .terms import TermList
 

@@ -1,32 +1,29 @@
 """All that a model can recall for a photo, and the sorting of its entities: equations 4 to 6 and appendix F."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
-from torch.nn.functional import normalize
 
 from .configuration_nes import NesConfig
 from .datastore import Datastore, Entry
-from .encoders import Calibration, Encoder, Moments
+from .encoders import Calibration, Encoder
+from .english import ENGLISH
 from .errors import NesError
 from .features import PhotoFeatures, queries_of, vectors_of
-from .language import ENGLISH, Language
+from .image_kinds import ImageKinds
+from .language import Language
 from .lessons import Lessons, Neighbours
 from .lexicon import Lexicon, Shares
-from .objects import OBJECT_NAMES, object_of
+from .modality_gap import match_moments, project_onto_captions
+from .objects import OBJECT_NAMES, kind_of, object_of
 from .taught_names import Match, TaughtNames, singled_out
-from .terms import Mention, Rarity, Scores, TermList, Vocabulary, count_ngrams, heads, words_of
+from .terms import Mention, Rarity, Scores, TermList, Vocabulary, count_ngrams, words_of
 
-KINDS_FILE = "image_kinds.safetensors"
 BLANK = "A blank image."
 
 
@@ -97,43 +94,6 @@ def merge_synonyms(names: Sequence[str], vectors: torch.Tensor, threshold: float
     return [names[row] for row in distinct]
 
 
-def project_onto_captions(cosines: torch.Tensor, captions: torch.Tensor, temperature: float) -> torch.Tensor:
-    """Return the mean of captions (n, width) weighted by the softmax of their cosines (..., n), at unit length."""
-    return normalize((cosines / temperature).softmax(-1) @ captions, dim=-1)
-
-
-def match_moments(photos: torch.Tensor, moments: Moments) -> torch.Tensor:
-    """Return photo vectors (..., width) with the captions' mean and deviation in each dimension, at unit length."""
-    standard = (photos - moments.photo_mean) / moments.photo_deviation.clamp(min=1e-6)
-    return normalize(standard * moments.text_deviation + moments.text_mean, dim=-1)
-
-
-@dataclass(eq=False)
-class ImageKinds:
-    """Prompts for images that are no photos, each with the caption that it stands for, and for photos, with none."""
-
-    captions: list[str]
-    vectors: torch.Tensor  # (prompts, width)
-    margin: float = 0.0  # by which a kind has to lead the photo's prompts
-
-    def lead(self, features: torch.Tensor) -> tuple[str, float]:
-        """Return the caption of an image's likeliest kind, and how far its cosine lies past the margin."""
-        cosines = list(zip((self.vectors @ features).tolist(), self.captions, strict=True))
-        best, caption = max(pair for pair in cosines if pair[1])
-        return caption, best - max(cosine for cosine, caption in cosines if not caption) - self.margin
-
-    def save(self, folder: Path) -> None:
-        """Write the file into a checkpoint's folder."""
-        facts = json.dumps({"captions": self.captions, "margin": self.margin})
-        save_file({"vectors": self.vectors.half()}, folder / KINDS_FILE, {"kinds": facts})
-
-    @classmethod
-    def load(cls, folder: Path) -> "ImageKinds":
-        """Read the file from a checkpoint's folder."""
-        with safe_open(folder / KINDS_FILE, "pt") as file:
-            return cls(vectors=file.get_tensor("vectors").float(), **json.loads(file.metadata()["kinds"]))
-
-
 @dataclass(frozen=True, eq=False)
 class Memory:
     """The datastore, the names and the lessons. To change one, make a new memory with `dataclasses.replace`."""
@@ -178,7 +138,16 @@ class Memory:
     @cached_property
     def nouns(self) -> TermList:
         """Every noun that the model can recognise in a caption."""
-        return self.vocabulary.terms | self.captions.terms | OBJECT_NAMES
+        own = self.vocabulary.terms | self.captions.terms
+        return own | OBJECT_NAMES if self.language.is_english else own
+
+    def object_of(self, noun: str) -> str | None:
+        """Return the COCO class that a noun names, or None. The classes' words are English."""
+        return object_of(noun) if self.language.is_english else None
+
+    def kind_of(self, noun: str) -> str:
+        """Return "person", "object" for any other COCO class, or else "noun"."""
+        return kind_of(noun) if self.language.is_english else "noun"
 
     @cached_property
     def names(self) -> TermList:
@@ -192,8 +161,8 @@ class Memory:
             words = (text[start:end].lower() for _, start, end in found)
             is_verb = (word in self.common_words and not self.nouns.lookup(word) for word in words)
             pairs = zip(found, is_verb, strict=True)
-            found = heads([one for one, verb in pairs if not verb or self.language.follows_article(text, one.start)])
-            found = [one for one in found if one.term not in self.language.not_things]
+            found = [one for one, verb in pairs if not verb or self.language.follows_article(text, one.start)]
+            found = [one for one in self.language.heads(found) if one.term not in self.language.not_things]
         taught = self.taught_names.terms.mentions(text) if self.taught_names else []
         return taught + [one for one in found if all(one.end <= own.start or own.end <= one.start for own in taught)]
 
@@ -256,6 +225,17 @@ class Memory:
     def common_words(self) -> set[str]:
         """The words that are so common that they would be known nouns if they were nouns."""
         return {word for word, share in self.usual_shares.items() if share > self.settings.common_word_share}
+
+    def noun_near(self, vector: torch.Tensor, besides: str = "") -> str:
+        """Return the noun that best fits a vector, of those that several of its nearest captions name."""
+        has_own_index = self.captions.features is None  # and not another encoder's
+        rows = (
+            self.captions.search(vector[None], self.settings.consensus_captions)[1][0].tolist() if has_own_index else []
+        )
+        votes = count_votes([self.captions[row] for row in rows if row >= 0])
+        votes.pop(self.nouns.lookup(besides) or "", None)
+        nouns = [noun for noun, count in votes.items() if 4 * count >= max(votes.values())] or self.vocabulary.names
+        return nouns[int((self.vectors_of(nouns) @ vector).argmax())]
 
     def nearness(self, cosines: Sequence[float]) -> float:
         """Return the mean of the few highest cosines, by which taught sentences and the datastore are compared."""

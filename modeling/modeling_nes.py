@@ -120,10 +120,13 @@ class NesModel(NesPreTrainedModel, GenerationMixin):
         """Return a draft for each photo, with its entities revised by the user's words, the detector and the judge."""
         if options.verify and not photos and recalled:
             raise NesError("Verification needs the photos themselves: pass photos=, or use caption or the pipeline.")
-        drafts = [Draft(one, options.constraints) for one in recalled]
+        if options.verify and not self.memory.language.is_english:
+            raise NesError(f"A detector's labels are English, so it cannot verify captions in {self.config.language}.")
+        constraints = options.constraints(self.memory.language)
+        drafts = [Draft(one, constraints) for one in recalled]
         for draft, photo in zip(drafts, photos if options.verify and photos else (), strict=False):
             image = load_photo(photo, self.min_side(verify=True))
-            draft.verdicts = Verdicts(self.detector, image, self.memory.nouns, options.constraints.required)
+            draft.verdicts = Verdicts(self.detector, image, self.memory.nouns, constraints.required)
         for draft in drafts:
             draft.heed_corrections(self.memory.language)
             if options.verify or draft.constraints:

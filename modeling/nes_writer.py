@@ -21,6 +21,7 @@ from .memory import Memory, Recollection
 from .processing_nes import NesProcessor
 from .prompts import Prompt, full_prompts, named_captions, plain_prompts
 from .storage import digest
+from .terms import continues_word
 from .writer import NO_CANDIDATE, Draft, Options, Writer
 
 
@@ -161,10 +162,10 @@ class NesWriter(Writer):
         constraints = [prompt.constraints_after(draft.constraints) for draft, prompt in jobs]
         for (draft, prompt), written in zip(jobs, self.continuations(recalled, options, constraints), strict=True):
             for rest, has_ended in written:
-                if prompt.opening and rest[:1].isalnum():  # it made another word of the name
+                if prompt.opening and continues_word(rest):  # it made another word of the name
                     continue
                 draft.add([text := " ".join((prompt.opening + rest).split())])
-                if not (has_ended or text.endswith((".", "!", "?"))):
+                if not (has_ended or self.memory.language.whole_sentences(text) == text):
                     draft.cut.add(draft.constraints.as_typed(text))
 
     def _add_in_domain(self, draft: Draft, options: Options) -> None:

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from .language import ENGLISH
+from .english import ENGLISH
 from .terms import Mention, TermList
 
 # Longer forms are listed where their parts would mislead: a baby elephant is no person, a toilet seat no chair.

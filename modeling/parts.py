@@ -21,11 +21,14 @@ from .configuration_nes import NesConfig
 from .datastore import Datastore, build_index
 from .dual_encoder import DualEncoder
 from .encoders import Calibration, Encoder, Moments, QuickTextTower, SentenceEncoder
+from .english import ENGLISH
 from .errors import NesError, loading
 from .hub import Hub, card_without_secrets, history_without_secrets
+from .image_kinds import KINDS_FILE, ImageKinds
+from .language import LANGUAGE_FILE, Language
 from .lessons import FOLDER, RECORD, TENSORS, Lessons
 from .lexicon import LEXICON_FILES, Lexicon
-from .memory import KINDS_FILE, ImageKinds, Memory
+from .memory import Memory
 from .processing_nes import NesProcessor
 from .storage import (
     ATTRIBUTES,
@@ -247,7 +250,7 @@ def checkpoint_file_names() -> list[str]:
     names += " datastore/manifest datastore/terms encoder/aligned encoder/fitted encoder/open_clip_config"
     others = ["model.safetensors", "terms.safetensors", "datastore/captions.jsonl", "datastore/index.faiss"]
     others += ["datastore/hubness.safetensors", KINDS_FILE, f"{FOLDER}/{RECORD}", f"{FOLDER}/{TENSORS}"]
-    others += LEXICON_FILES
+    others += [*LEXICON_FILES, LANGUAGE_FILE]
     return [*(f"{name}.json" for name in names.split()), *others, *(path.name for path in _source_files())]
 
 
@@ -329,7 +332,8 @@ class Parts:
             lessons = Lessons.load(folder / FOLDER, vocabulary) if f"{FOLDER}/{RECORD}" in files else None
             kinds = ImageKinds.load(folder) if KINDS_FILE in files else None
             lexicon = Lexicon.load(folder) if LEXICON_FILES[0] in files else None
-            memory = Memory(config, encoder, vocabulary, datastore, lessons, kinds, lexicon)
+            language = ENGLISH if config.language == ENGLISH.code else Language.load(folder)
+            memory = Memory(config, encoder, vocabulary, datastore, lessons, kinds, lexicon, language)
             parts = cls(encoder, retrieval, GPT2Tokenizer.from_pretrained(folder), memory)
             if parts.tokenizer.eos_token_id != (config.decoder_config or {}).get(
                 "eos_token_id", parts.tokenizer.eos_token_id
@@ -355,6 +359,8 @@ class Parts:
             memory.lexicon.save(folder)
         if memory.image_kinds:
             memory.image_kinds.save(folder)
+        if not memory.language.is_english:
+            memory.language.save(folder)
         if self.card:
             (folder / "README.md").write_text(self.card, "utf-8", "surrogateescape")
         for source in _source_files():

@@ -105,7 +105,7 @@ def dimension_attention(queries: torch.Tensor, prefix: torch.Tensor, mask: torch
     The arguments are those of `negative_attention` -> (batch, 1, width), an entity's shares summing to one.
     """
     query, key = (layer_norm(side.float(), side.shape[-1:]) for side in (queries, prefix))
-    read = scaled_dot_product_attention(*(split_heads(side, heads) for side in (query, key, key)))
+    read = scaled_dot_product_attention(split_heads(query, heads), split_heads(key, heads), split_heads(key, heads))
     shares = (query * read.transpose(1, 2).flatten(2)).softmax(-1)
     return (shares * mask[..., None]).amax(1, keepdim=True)
 

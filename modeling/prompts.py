@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from .constraints import Constraints, holds
 from .memory import Memory, Recollection, Subject, count_votes
-from .objects import kind_of
 from .writer import Draft
 
 
@@ -46,7 +45,7 @@ def _opening_with(subject: Subject, draft: Draft, memory: Memory) -> Prompt:
     others = (name for name in draft.recalled.kept if name not in (read, *(one.name for one in draft.subjects)))
     entities = [read, *(name for name in others if read not in memory.lineage(name))]
     # Where a person holds or uses the thing, the decoder is left to find the thing's place in the sentence.
-    is_with_person = subject.chance is None and any(kind_of(name) == "person" for name in entities[1:])
+    is_with_person = subject.chance is None and any(memory.kind_of(name) == "person" for name in entities[1:])
     if draft.constraints.opening or (is_with_person and memory.settings.plain_template):
         return Prompt(entities)
     read_opening = "" if read == subject.name else language.opening_with(memory.phrase_of(read))
@@ -120,4 +119,4 @@ def named_captions(draft: Draft, memory: Memory) -> list[str]:
     for place in [place for place in places if place.name in draft.likely][:1]:
         phrases += [f"{one.phrase} {place.setting}" for one in draft.subjects if not holds(place.setting, one.name)]
     phrases += [place.phrase for place in places]
-    return [f"{memory.language.opening_with(phrase)}." for phrase in phrases]
+    return [f"{memory.language.opening_with(phrase)}{memory.language.full_stop}" for phrase in phrases]

@@ -9,8 +9,8 @@ import torch
 from torch.nn.functional import pad
 
 from .configuration_nes import LessonSettings
+from .english import ENGLISH
 from .examples import Examples
-from .language import ENGLISH
 from .terms import Mention, TermList, Vocabulary, words_of
 
 

@@ -13,7 +13,14 @@ from torch.nn.functional import normalize
 from .errors import NesError
 
 LONGEST_TEXT = 100_000  # characters; tokenizers run out of memory on a text of several megabytes
-_WORD = regex.compile(r"[^\W_]+")  # `re` would split Indic words at their vowel signs
+_SCRIPTS = "".join(rf"\p{{scx={name}}}" for name in "Han Hiragana Katakana Thai Lao Khmer Myanmar Tibetan".split())  # noqa: SIM905
+_UNSPACED_LETTER = rf"[[{_SCRIPTS}]&&[\p{{L}}\p{{Nl}}]--\p{{scx=Latin}}]"
+# A script without spaces shows no words, so each of its characters counts as one, and a term as a run of them.
+UNSPACED = regex.compile(rf"{_UNSPACED_LETTER}\p{{M}}*", regex.V1)
+# `re` would split Indic words at their vowel signs.
+_WORD = regex.compile(rf"{UNSPACED.pattern}|[\w--_--{_UNSPACED_LETTER}]+", regex.V1)
+_ASCII_WORD = regex.compile("[a-zA-Z0-9]+")  # the same for such a text, and quicker
+_NEEDLESS_SPACE = regex.compile(rf"(?<={UNSPACED.pattern}) (?={_UNSPACED_LETTER})", regex.V1)
 
 Scores = dict[str, float]
 
@@ -31,12 +38,6 @@ class Mention(NamedTuple):
     end: int
 
 
-def heads(mentions: Sequence[Mention]) -> list[Mention]:
-    """Return the mentions that name a thing. A noun before another, as in "tennis court", does not."""
-    starts = {mention.start for mention in mentions}
-    return [mention for mention in mentions if mention.end + 1 not in starts]
-
-
 def check_length(text: str, where: str = "A text") -> str:
     """Return the text, or refuse one that is far too long to be a caption."""
     if len(text) > LONGEST_TEXT:
@@ -46,7 +47,27 @@ def check_length(text: str, where: str = "A text") -> str:
 
 def words_of(text: str) -> list[str]:
     """Return a text's words in lower case."""
-    return _WORD.findall(text.lower())
+    return (_ASCII_WORD if text.isascii() else _WORD).findall(text.lower())
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Return where each word of a text starts and ends."""
+    return [found.span() for found in (_ASCII_WORD if text.isascii() else _WORD).finditer(text)]
+
+
+def is_unspaced(text: str) -> bool:
+    """Return whether a text opens in a script that puts no space between words."""
+    return bool(UNSPACED.match(text))
+
+
+def continues_word(text: str) -> bool:
+    """Return whether a text would lengthen a word that stood just before it."""
+    return text[:1].isalnum() and not is_unspaced(text)
+
+
+def joined(words: Iterable[str]) -> str:
+    """Return words as one text, with a space between those whose script has one."""
+    return _NEEDLESS_SPACE.sub("", " ".join(words))
 
 
 class TermList:
@@ -77,14 +98,14 @@ class TermList:
 
     def mentions(self, text: str) -> list[Mention]:
         """Return the terms in a text from left to right, the longest form first: a hot dog is no dog."""
-        spans = list(_WORD.finditer(text))
-        words = [span[0].lower() for span in spans]
+        spans = word_spans(text)
+        words = [text[start:end].lower() for start, end in spans]
         found, position = [], 0
         while position < len(words):
             longest = min(self._longest, len(words) - position) if words[position] in self._openers else 1
             for length in range(longest, 0, -1):
                 if term := self._terms.get(" ".join(words[position : position + length])):
-                    found.append(Mention(term, spans[position].start(), spans[position + length - 1].end()))
+                    found.append(Mention(term, spans[position][0], spans[position + length - 1][1]))
                     break
             position += length
         return found

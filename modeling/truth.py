@@ -236,7 +236,7 @@ class Wording:
             "has_no_name": float(not chances),
             "words": len(words),
             "log_consensus": math.log(consensus + 1e-3),
-            "repeats_noun": float(repeats_noun(text, memory.names)),
+            "repeats_noun": float(repeats_noun(text, memory.names, language)),
             "unusual_words": sum(word not in memory.common_words for word in details),
             "has_no_detail": float(not (colours or counts or details)),
         }
@@ -249,7 +249,7 @@ class Wording:
             for name, start, _ in memory.things_in(text)
         )
         signals["has_no_link"] = float(not links)
-        signals["is_placed"] = float(text.rstrip(".").endswith(settings))
+        signals["is_placed"] = float(text.rstrip(language.full_stop).endswith(settings))
         for kind, own in (("colour", colours), ("count", counts), ("detail", details)):
             signals |= {f"{kind}s": len(own), f"{kind}_risk": self._risk(own)}
         return signals

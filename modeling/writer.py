@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any
 
 from .constraints import Constraints, holds
@@ -46,10 +45,9 @@ class Options:
         """The names of those that are set, generation aside."""
         return [option.name for option in fields(self)[:-1] if getattr(self, option.name)]
 
-    @cached_property
-    def constraints(self) -> Constraints:
-        """The words that a caption must hold, lack or open with."""
-        return Constraints.of(self.require, self.forbid, self.prompt)
+    def constraints(self, language: Language) -> Constraints:
+        """Return the words that a caption in this language must hold, lack or open with."""
+        return Constraints.of(self.require, self.forbid, self.prompt, language)
 
     def generating(self, **arguments: Any) -> "Options":
         """Return these options with other arguments of generation."""

@@ -17,8 +17,8 @@ from nes_hf.hub.loading import as_checker, load_model
 from nes_hf.modeling.claims import Check
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.writer import Draft
-from nes_hf.parsing.claims import read_for
 from nes_hf.parsing.mending import mend
+from nes_hf.parsing.reading import read_for
 from nes_hf.writers.nes import NesCaptioner
 
 SETS = Path(__file__).parent.parent / "recipes" / "checking"

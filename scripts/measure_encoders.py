@@ -11,8 +11,8 @@ from nes_hf.data.pairs import read_pairs
 from nes_hf.features.embedding import embed_captions
 from nes_hf.features.photos import photo_vectors
 from nes_hf.modeling.encoders import Encoder
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.hardware import choose_device
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.parts import load_encoder
 
 ENCODERS = ("google/siglip-base-patch16-224", "google/siglip2-base-patch16-224")

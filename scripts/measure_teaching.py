@@ -12,8 +12,8 @@ from nes_hf import load_model, teach
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.running import predict_encodings
 from nes_hf.evaluation.scoring import tally_captions
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.features import vectors_of
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.terms import TermList
 from nes_hf.teaching.names import embed_names
 from nes_hf.writers.nes import NesCaptioner
@@ -50,7 +50,7 @@ def kinds(data: Path, work: Path, kind: str, everyday: str) -> Iterator[Figures]
     photos, names = [folder / "images" / name for name in labels], ENGLISH.term_list(listed)
     benchmark = Benchmark.load(coco / "captions.json", coco / "instances.json")
     others, starter = benchmark.photos(coco / "images"), NesCaptioner(load_model())
-    cosines = vectors_of(starter.features(photos)) @ embed_names(starter.model.encoder, listed).T
+    cosines = vectors_of(starter.features(photos)) @ embed_names(starter.model.memory, listed).T
     zero_shot = sum(listed[row] == label for row, label in zip(cosines.argmax(1), labels.values(), strict=True))
     untaught = naming(described("starter", photos), list(labels.values()), names)["right"]
     yield {"set": kind, "photos": len(photos), "zero_shot": zero_shot, "untaught": untaught}

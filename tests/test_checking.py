@@ -11,7 +11,7 @@ import nes_hf
 from nes_hf.data.outputs.parquet_table import read_parquet
 from nes_hf.data.xmp.sidecar import Sidecar, read_caption
 from nes_hf.modeling.writer import Draft
-from nes_hf.parsing.claims import read_for
+from nes_hf.parsing.reading import read_for
 
 BUS_PASSES = pytest.mark.xfail(
     raises=AssertionError,

@@ -10,9 +10,9 @@ from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.constraints import Constraints
 from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.detection import Finding
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.features import PhotoFeatures
 from nes_hf.modeling.judge import Judge
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Memory, Recollection
 from nes_hf.modeling.prompts import varied_prompts
 from nes_hf.modeling.terms import Rarity, Vocabulary

@@ -7,7 +7,7 @@ from itertools import chain
 
 import pytest
 
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.objects import OBJECT_NAMES
 from nes_hf.modeling.terms import TermList
 from nes_hf.parsing.claims import read_claims

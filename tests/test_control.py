@@ -15,8 +15,8 @@ from nes_hf.hub.loading import store_settings
 from nes_hf.modeling.agreement import consensus, shares_of_best
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
 from nes_hf.modeling.detection import Verdicts
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.evidence import chance_of
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.terms import Rarity, words_of
 from nes_hf.modeling.writer import Draft, Options

@@ -19,7 +19,7 @@ import nes_hf
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.clip_encoder import CLIP
 from nes_hf.modeling.encoders import Moments, calibration_from_logits
-from nes_hf.modeling.memory import match_moments, project_onto_captions
+from nes_hf.modeling.modality_gap import match_moments, project_onto_captions
 from nes_hf.modeling.parts import load_encoder
 from nes_hf.preparation.fitting import fit_ridge, noise_level, with_match_cosine
 

@@ -19,9 +19,9 @@ from nes_hf.modeling.configuration_nes import NesConfig, WritingSettings
 from nes_hf.modeling.datastore import Datastore, build_index
 from nes_hf.modeling.decoder import Guide
 from nes_hf.modeling.dual_encoder import pool_regions, region_masks
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.evidence import Evidence
 from nes_hf.modeling.features import PhotoFeatures
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Memory, Recollection
 from nes_hf.modeling.parts import load_encoder
 from nes_hf.modeling.terms import TermList, Vocabulary
@@ -119,9 +119,15 @@ def test_guided_beams_are_transformers_beams_and_follow_the_retrieved(model, pho
 
 def test_repeats_and_colours():
     nouns = ENGLISH.term_list(["cat", "tennis", "court", "ball"])
-    assert repeats_noun("A cat and two cats.", nouns) and not repeats_noun("A tennis ball on a tennis court.", nouns)
+    assert repeats_noun("A cat and two cats.", nouns, ENGLISH) and not repeats_noun(
+        "A tennis ball on a tennis court.", nouns, ENGLISH
+    )
     retrieved = [{"red", "white"}, {"red"}, set(), set()]
-    assert [colour_support(text, retrieved) for text in ("A red bus", "Red and white", "A bus")] == [0.5, 0.25, 0]
+    assert [colour_support(text, retrieved, ENGLISH) for text in ("A red bus", "Red and white", "A bus")] == [
+        0.5,
+        0.25,
+        0,
+    ]
 
 
 def test_masked_photos_make_the_choice_doubt_the_context(model, world):

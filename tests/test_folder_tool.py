@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 import nes_hf
 from nes_hf.data.inputs import is_excluded
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.photos import load_photo
 
 ROOT = Path(__file__).parent.parent

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.terms import words_of
 from nes_hf.modeling.writer import Options

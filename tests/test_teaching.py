@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 import nes_hf
 from nes_hf.demo.describing import knowing
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.lessons import TaughtSentences
 from nes_hf.modeling.taught_names import Name, TaughtNames, singled_out
 from nes_hf.modeling.terms import TermList, Vocabulary
@@ -93,7 +93,7 @@ def test_a_sentence_is_supported_only_by_others_that_say_the_same(others):
 
     def supported(photo):
         near = sentences.retrieve(torch.tensor(photo), SETTINGS, 0.02)
-        return sentences.support(texts[: len(details)], near, ENGLISH.term_list(["pug"]), SETTINGS)
+        return sentences.support(texts[: len(details)], near, ENGLISH.term_list(["pug"]), SETTINGS, ENGLISH)
 
     assert "A pug in the snow." in supported([0.2, 0, 0.1, 0]) and "A pug wearing hats." not in supported(
         [0.2, 0, 0.1, 0]

@@ -5,7 +5,7 @@ import tiny
 
 import nes_hf
 from nes_hf.data.captions import Caption
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.lexicon import Lexeme
 from nes_hf.modeling.writer import Options
 from nes_hf.research.starter.paraphrasing import sound_captions

@@ -13,7 +13,9 @@ from nes_hf.data.captions.records import Fail
 from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row
 from nes_hf.modeling.errors import NesError
+from nes_hf.parsing.language_tags import is_english
 from nes_hf.writers.base import Captioner, Prepared
+from nes_hf.writers.translating import Translation
 
 
 def prepared_batches(
@@ -39,9 +41,19 @@ def prepared_batches(
 
 
 def describe_batches(
-    captioner: Captioner, inputs: Iterable[Input], batch_size: int, fail: Fail, **options: Any
+    captioner: Captioner,
+    inputs: Iterable[Input],
+    batch_size: int,
+    fail: Fail,
+    translation: Translation | None = None,
+    **options: Any,
 ) -> Iterator[list[Row]]:
     """Yield rows, a batch at a time."""
     for batch in prepared_batches(captioner, inputs, batch_size, fail, options.get("verify", False)):
         described = captioner.describe_prepared([prepared for _, prepared in batch], **options)
-        yield [{"file_name": item.file_name, **asdict(best)} for (item, _), best in zip(batch, described, strict=True)]
+        translated = translation(described, [one.source for _, one in batch]) if translation else [{}] * len(batch)
+        tag = translation.translator.target if translation else captioner.language
+        yield [
+            {"file_name": item.file_name} | asdict(best) | ({} if is_english(tag) else {"language": tag}) | other
+            for (item, _), best, other in zip(batch, described, translated, strict=True)
+        ]

@@ -26,12 +26,13 @@ _SIDECAR_LEDGER = re.compile(r"\.sidecars(\.[\w-]+)?\.ledger")
 
 
 class Edit(NamedTuple):
-    """A photo, the caption that nes-hf wrote for it, what the user made of that, and the `row` in which."""
+    """A photo, the caption that nes-hf wrote for it, what the user made of that, its `row` and its language."""
 
     photo: Input
     written: str
     edited: str
     row: str
+    language: str = "en"
 
 
 class Edits(NamedTuple):
@@ -90,7 +91,7 @@ def _edits(
             photos |= _photos(source, names, beside)
     for entry, written, edited in changed:
         if (photo := photos.get(entry.file_name)) and entry.crc in (None, crc_of(photo)):
-            yield entry.time, Edit(photo, written, edited, _row_name(entry))
+            yield entry.time, Edit(photo, written, edited, _row_name(entry), (entry.row or {}).get("language", "en"))
         else:
             lost.append(entry.file_name)
 

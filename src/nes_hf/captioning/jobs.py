@@ -18,11 +18,12 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.writer import Options
-from nes_hf.parsing.claims import read_for
 from nes_hf.parsing.mending import mend
+from nes_hf.parsing.reading import read_for
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.kinds import load_captioner
 from nes_hf.writers.nes import NesCaptioner
+from nes_hf.writers.translating import Translation, translation_for
 
 DETAILS = ("entity_scores", "retrieved_captions", "noun_confidence", "taught_names")
 LONGEST_CHECKED = 20_000  # characters, or over 3,000 words
@@ -40,7 +41,9 @@ class Job(ABC):
     can_refresh = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("captioner", "checker")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("captioner", "checker", "translation")
+        }
 
     @cached_property
     def captioner(self) -> Captioner:
@@ -81,14 +84,23 @@ class CaptionJob(Job):
     prefix: str = ""
     suffix: str = ""
     min_confidence: float | None = None
+    language: str | None = None
+    translator: str | None = None
 
     can_refresh = True
+
+    @cached_property
+    def translation(self) -> Translation | None:
+        """What translates the captions, if they are wanted in another language than the model's."""
+        return translation_for(self.captioner, self.language, self.translator, self.loading.get("device", "auto"))
 
     @property
     def choices(self) -> list[object]:
         """The options that decide the rows. Those that are not given do not count, as in outputs older than they."""
         later = {"prefix": self.prefix, "suffix": self.suffix, "min_confidence": self.min_confidence}
         later |= {name: self.loading.get(name) for name in ("instruction", "checker")}
+        if translator := self.translation and self.translation.translator:
+            later |= {"language": translator.target, "translator": content_digest(translator.name) or translator.name}
         given = {name: value for name, value in later.items() if value not in (None, "")}
         return [self.options, self.loading.get("settings"), self.details, *([given] if given else [])]
 
@@ -105,7 +117,7 @@ class CaptionJob(Job):
 
     def batches(self, photos: Iterable[Input], fail: Fail, batch_size: int) -> Iterator[list[Row]]:
         """Yield each photo's caption."""
-        for rows in describe_batches(self.captioner, photos, batch_size, fail, **self.options):
+        for rows in describe_batches(self.captioner, photos, batch_size, fail, self.translation, **self.options):
             yield list(map(self._finished, rows))
 
 
@@ -128,7 +140,8 @@ class CheckJob(Job):
         return ["check", self.options, self.loading.get("settings"), *["mend"] * self.mends]
 
     def _row(self, file_name: str, check: Check) -> Row:
-        mended = {"mended": mend(check.caption, (claim[:2] for claim in check.doubted))} if self.mends else {}
+        doubted, language = (claim[:2] for claim in check.doubted), self.checker.memory.language
+        mended = {"mended": mend(check.caption, doubted, language)} if self.mends else {}
         return {"file_name": file_name} | check.row() | mended
 
     def batches(self, photos: Iterable[Input], fail: Fail, batch_size: int) -> Iterator[list[Row]]:

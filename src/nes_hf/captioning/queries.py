@@ -1,5 +1,6 @@
 """What a search asks for, in words, taught names or a photo, and how well each photo answers it."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,10 @@ from torch.nn.functional import logsigmoid, normalize
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.terms import TermList, check_length, words_of
+from nes_hf.parsing.language_tags import name_of
+from nes_hf.parsing.reading import foreign_language
+
+logger = logging.getLogger(__name__)
 
 HUB_CAPTIONS, HUB_WEIGHT = 10, 0.5  # this share of a photo's mean cosine with so many nearest captions is taken off
 NAME_WEIGHT, LIKE_WEIGHT = 2.0, 10.0  # in logits: of a thing's log chance, and of the likeness to a photo, beside words
@@ -26,9 +31,13 @@ class Query:
     def __post_init__(self) -> None:
         if self.like is None and not words_of(check_length(self.text, "The query")):
             raise NesError("Say what to search for: some words, or a photo with --like.")
+        if words_of(self.text)[1:] and (other := foreign_language(self.text, self.memory)):
+            message = "The query seems to be in %s, and the model's language is %s. Its encoder may not understand it."
+            logger.warning(message, name_of(other), name_of(self.memory.language.code))
         self._names, self._rows, self._read = self.memory.taught_names, list[int](), self.text
+        self._terms = TermList(self._names.terms.forms if self._names else {})  # in any letter case
         if names := self._names:
-            for term, start, end in reversed(TermList(names.terms.forms).mentions(self.text)):
+            for term, start, end in reversed(self._terms.mentions(self.text)):
                 name = names.names[row := names.rows[term]]
                 self._rows += [row] * (row in names.example_rows)
                 read = name.parent if term in names.own else name.description or self.text[start:end]
@@ -37,7 +46,7 @@ class Query:
     @cached_property
     def _words(self) -> torch.Tensor | None:
         """The text's vector. A thing's own name, which is read as its parent, needs none if it stands alone."""
-        is_own_name = self._names and TermList(self._names.terms.forms).lookup(self.text) in self._names.own
+        is_own_name = self._names and self._terms.lookup(self.text) in self._names.own
         return None if is_own_name or not words_of(self._read) else self.memory.encoder.embed_texts([self._read])[0]
 
     def _centred(self, photos: torch.Tensor) -> torch.Tensor:

@@ -17,6 +17,7 @@ from nes_hf.data.recipes import read_recipe
 from nes_hf.hub.loading import STARTER
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.terms import check_length
+from nes_hf.parsing.language_tags import language_tag
 
 
 def _open_target(
@@ -86,6 +87,8 @@ def caption_photos(
     existing: str | None = None,
     exclude: Sequence[str] | str = (),
     min_confidence: float | None = None,
+    language: str | None = None,
+    translator: str | None = None,
     ray: str | None = None,
     workers: int | None = None,
     **options: Any,
@@ -107,6 +110,7 @@ def caption_photos(
     loading = {"datastore": datastore, "device": device, "precision": precision, "settings": settings}
     loading |= {name: options.pop(name) for name in ("instruction", "checker") if name in options}
     job = CaptionJob(model, loading, batch_size, options, details, _one_line(prefix), _one_line(suffix), min_confidence)
+    job.language, job.translator = language and language_tag(language), translator and str(translator)
     if overwrite and (refresh or existing not in (None, "replace")):
         other = "--refresh" if refresh else f"--existing {existing}"
         raise NesError(f"--overwrite and {other} contradict each other. Give one.")

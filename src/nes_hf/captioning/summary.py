@@ -25,6 +25,7 @@ class Summary:
     doubtful_list: Path | None = None  # where those are listed
     doubtful_captions: int = 0  # in checking: captions with a doubtful word
     mended: int = 0  # and sidecars that were rewritten without such words
+    unread: list[str] = field(default_factory=list)  # with a caption in another language than the model's
     truncated: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)  # since their rows were written, and so done again
     outdated: list[str] = field(default_factory=list)  # changed, but their rows are the user's
@@ -58,6 +59,7 @@ class Summary:
         self.captioned, self.doubtful = self.captioned + len(rows) - doubtful, self.doubtful + doubtful
         self.truncated += [row["file_name"] for row in rows if row.get("truncated")]
         self.doubtful_captions += sum(bool(row.get("doubtful")) for row in flat(rows))
+        self.unread += [row["file_name"] for row in flat(rows) if row.get("unread")]
         self.already_done += len(result.done)
         self.outdated += result.outdated
 
@@ -69,6 +71,7 @@ class Summary:
             "The rows of %d photos that were renamed or removed are kept: %s.": self.gone,
             "The rows of %d photos that were renamed or removed are taken out: %s.": self.taken_out,
             "The token limit cut %d captions, marked `truncated`: %s. Raise --max-new-tokens.": self.truncated,
+            "%d captions are not in the model's language, so they are marked `unread` and get 0: %s.": self.unread,
         }
         for message, names in messages.items():
             if names:

@@ -27,6 +27,7 @@ def add_caption_flags(parser: ArgumentParser) -> None:
     output.add_argument("--refresh", action="store_true", help="caption again all that you have not edited")
 
     wording = parser.add_argument_group("The wording")
+    shared.add_language(wording)
     wording.add_argument("--prefix", help="text to paste before each caption, such as a trigger word")
     wording.add_argument("--suffix", help="text to paste after each caption")
     wording.add_argument("--prompt", help="opening words, which the model continues")
@@ -130,6 +131,7 @@ def explain_command(**flags: Any) -> None:
 def add_demo_flags(parser: ArgumentParser) -> None:
     """Add the flags of `nes-hf demo`."""
     shared.add_captioner(parser)
+    shared.add_language(parser)
     parser.add_argument("--port", type=shared.positive, help="(default: the first free one from 7860)")
 
 

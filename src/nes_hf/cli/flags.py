@@ -98,9 +98,16 @@ def add_benchmark(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--references", required=required, help="the photos' captions, in any caption format")
     parser.add_argument("--instances", nargs="+", help="COCO instance annotations, for CHAIR")
     parser.add_argument("--synonyms", "--vocabulary", help="CHAIR's objects: one a line, with synonyms after commas")
+    parser.add_argument("--language", help="the references' language, such as de (default: the one that they are in)")
     parser.add_argument("--by-character", action="store_true", help="score Chinese, Japanese or Thai by characters")
     parser.add_argument("--allow-overlap", action="store_true", help="score a model that has read the references")
     add_reading(parser)
+
+
+def add_language(parser: Any) -> None:
+    """Add the flags that ask for captions in another language."""
+    parser.add_argument("--language", help="the captions' language, such as de; translated unless it is the model's")
+    parser.add_argument("--translator", metavar="MODEL", help="a transformers translation model, in place of the usual")
 
 
 def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -119,7 +126,7 @@ def take_benchmark(flags: dict[str, Any]) -> "Benchmark":
     """Remove the flags of a benchmark, and return it loaded."""
     from nes_hf.evaluation.benchmark import Benchmark
 
-    reading = take(flags, "instances", "synonyms", "by_character", "allow_overlap")
+    reading = take(flags, "instances", "synonyms", "by_character", "allow_overlap", "language")
     return Benchmark.load(take_source(flags, "references"), **reading)
 
 

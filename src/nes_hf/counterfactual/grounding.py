@@ -16,8 +16,8 @@ from nes_hf.data.pairs import PhotoFolder
 from nes_hf.data.photo_keys import DistinctNames, composed
 from nes_hf.data.text_files import read_lines
 from nes_hf.modeling.detection import Detector, Verdicts
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError, loading
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.terms import TermList
 

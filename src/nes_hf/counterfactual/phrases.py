@@ -4,7 +4,7 @@ from difflib import SequenceMatcher
 
 import regex as re
 
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.terms import words_of
 
 _AFTER_HEAD = re.compile(r" (?:in|on|at|with|who|that|which|wearing)\b.*")

@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw
 from nes_hf.counterfactual.regions import outline
 from nes_hf.data.pages import thumbnail
 from nes_hf.demo.visit import Photo
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.judge import Description
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.language import Language
 from nes_hf.modeling.terms import TermList
 from nes_hf.preparation.tagging import SYNONYMS
 
@@ -42,8 +43,8 @@ def _chances(chances: Iterable[tuple[str, float]]) -> str:
     return " ".join(chips) or "none"
 
 
-def _coloured(caption: str, nouns: dict[str, float]) -> str:
-    forms = {noun: [noun, *ENGLISH.plurals(noun), *SYNONYMS.forms.get(noun, ())] for noun in nouns}
+def _coloured(caption: str, nouns: dict[str, float], language: Language) -> str:
+    forms = {noun: [noun, *language.plurals(noun), *SYNONYMS.forms.get(noun, ())] for noun in nouns}
     pieces, position = [], 0
     for noun, start, end in TermList(forms).mentions(caption):
         level = _grade(nouns[noun], LEVELS)
@@ -73,8 +74,10 @@ def photos_html(photos: Iterable[tuple[int, Photo]]) -> str:
     figures = []
     for place, photo in photos:
         note = "Your caption." if photo.corrected else "" if photo.best.confidence is None else _verdict(photo.best)
+        note = f"{escape(photo.best.caption)}<br>{note}" if photo.translated else note
         figures.append(
-            f"<figure>{thumbnail(photo.image.copy(), THUMBNAIL)}<figcaption>{escape(photo.best.caption)}<br>"
+            f"<figure>{thumbnail(photo.image.copy(), THUMBNAIL)}<figcaption>"
+            f'<span dir="auto">{escape(photo.translated or photo.best.caption)}</span><br>'
             f"<small>{note}<br>{place + 1}. {escape(photo.name)}</small></figcaption></figure>"
         )
     return f'<div class="photos">{"".join(figures)}</div>'
@@ -90,10 +93,17 @@ def message_html(text: str) -> str:
     return f'<p class="problem" role="alert">{escape(text)}</p>'
 
 
-def description_html(described: Description, before: Description | None = None) -> str:
+def description_html(
+    described: Description,
+    before: Description | None = None,
+    translated: str | None = None,
+    language: Language = ENGLISH,
+) -> str:
     """Return a description, with its confidence in words and each noun coloured by its own."""
     nouns = described.noun_confidence or {}
-    parts = [f'<p class="said">{_coloured(described.caption, nouns)}</p>']
+    parts = [f'<p class="said" dir="auto">{escape(translated)}</p>'] if translated else []
+    parts += [_heading("Translated from", "the caption that was judged")] if translated else []
+    parts.append(f'<p class="said" dir="auto">{_coloured(described.caption, nouns, language)}</p>')
     if described.truncated:
         parts.append(message_html("The token limit cut this caption."))
     if described.confidence is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from nes_hf.captioning.queries import Query
 from nes_hf.data.digests import photo_digest
+from nes_hf.demo.describing import Translate
 from nes_hf.demo.visit import Photo
 from nes_hf.features.photos import CachedEncoding
 from nes_hf.modeling.errors import NesError
@@ -17,13 +18,16 @@ from nes_hf.writers.nes import NesCaptioner
 MOST_FOUND = 6
 
 
-def caption_batch(captioner: Captioner, photos: Sequence[Photo], **options: Any) -> None:
-    """Give each photo its description."""
+def caption_batch(captioner: Captioner, photos: Sequence[Photo], translate: Translate, **options: Any) -> None:
+    """Give each photo its description, and any translation of that or of the visitor's own caption."""
     for photo in photos:
         photo.prepared = photo.prepared or captioner.prepare(photo.image)
     described = captioner.describe_prepared([photo.prepared for photo in photos if photo.prepared], **options)
     for photo, best in zip(photos, described, strict=True):
         photo.described = best
+    translated = translate([photo.best for photo in photos], [photo.image for photo in photos])
+    for photo, text in zip(photos, translated, strict=True):
+        photo.translated = text
 
 
 def _features(captioner: NesCaptioner, photos: Sequence[Photo]) -> list[PhotoFeatures]:

@@ -1,6 +1,6 @@
 """What the page asks of a captioner: a painted photo's description, under a visitor's own lessons and words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,7 +8,9 @@ from PIL import Image
 
 from nes_hf.demo.account import description_html, with_boxes
 from nes_hf.demo.typed_words import typed_names, typed_words
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.judge import Description
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.photos import load_photo
 from nes_hf.teaching.adding import add_lessons
@@ -18,6 +20,8 @@ from nes_hf.writers.nes import NesCaptioner
 
 MOST_NAMES = 200
 NO_PHOTO = "<p>Drop a photo anywhere on the page, or press Upload.</p>"
+
+Translate = Callable[[Sequence[Description], Sequence[Image.Image]], list[str | None]]
 
 
 def word_options(captioner: Captioner, require: str, forbid: str) -> dict[str, list[str]]:
@@ -32,7 +36,11 @@ def painted_photo(canvas: dict[str, Any] | None) -> Image.Image | None:
 
 
 def describe_canvas(
-    captioner: Captioner, canvas: dict[str, Any] | None, verify: bool, **options: Any
+    captioner: Captioner,
+    canvas: dict[str, Any] | None,
+    verify: bool,
+    translate: Translate | None = None,
+    **options: Any,
 ) -> tuple[str, Image.Image | None]:
     """Return the description of the photo as painted and, if it was verified, the photo with its boxes."""
     if not canvas or canvas["background"] is None or canvas["background"].getbbox() is None:
@@ -40,7 +48,10 @@ def describe_canvas(
     photos = [*filter(None, [painted_photo(canvas)]), load_photo(canvas["background"])]
     prepared = [captioner.prepare(photo, verify) for photo in photos]
     described = captioner.describe_prepared(prepared, verify=verify, **options)
-    return description_html(*described), with_boxes(photos[0], described[0]) if verify else None
+    translated = translate(described[:1], photos[:1])[0] if translate else None
+    language = captioner.model.memory.language if isinstance(captioner, NesCaptioner) else ENGLISH
+    text = description_html(described[0], next(iter(described[1:]), None), translated, language)
+    return text, with_boxes(photos[0], described[0]) if verify else None
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """The page's parts and events. Each event first clears the last result, and a result that is overtaken is dropped."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nes_hf.demo.account import message_html, note_html, photos_html, progress_html
 from nes_hf.demo.album import best_matches, caption_batch, correct
 from nes_hf.demo.describing import NO_PHOTO, describe_canvas, knowing, word_options
+from nes_hf.demo.languages import Languages
 from nes_hf.demo.visit import Visit
 from nes_hf.modeling.errors import NesError, require
 from nes_hf.modeling.modeling_nes import NesModel
@@ -30,9 +32,10 @@ TAKE_DROPS = """() => { for (const name of ["dragover", "drop"]) window.addEvent
 }, true); }"""
 
 
-def build_demo(model: Captioner | NesModel) -> Any:
-    """Return the Gradio page for a captioner."""
+def build_demo(model: Captioner | NesModel, language: str | None = None, translator: str | None = None) -> Any:
+    """Return the Gradio page for a captioner, which opens in a language."""
     gradio, captioner = require("gradio", "demo"), model if isinstance(model, Captioner) else NesCaptioner(model)
+    languages = Languages(captioner, language, translator)
 
     def shown(text: str, visit: Visit, boxes: Any = None, gallery: Any = None, table: Any = None) -> list[Any]:
         extras = (gradio.update(value=value, visible=value is not None) for value in (boxes, gallery, table))
@@ -50,14 +53,14 @@ def build_demo(model: Captioner | NesModel) -> Any:
     def undo(visit: Visit) -> list[Any]:
         return [visit.photos[0].image if visit.photos else None, *begin(visit)]
 
-    def steps(visit: Visit, verify: bool, names: str, canvas: Any, **options: Any) -> Iterator[list[Any]]:
+    def steps(visit: Visit, tag: str, verify: bool, names: str, canvas: Any, **options: Any) -> Iterator[list[Any]]:
         """The page as it stands after each step: learning any names, the first photo, and each batch of them all."""
-        photos, corrections = visit.photos, visit.corrections
+        photos, corrections, translate = visit.photos, visit.corrections, partial(languages.captions, tag)
         canvas = (canvas or {"layers": []}) | {"background": photos[0].image if photos else None}
         if (names.strip() or corrections) and photos:
             yield shown(progress_html("Learning the names…"), visit)
         with knowing(captioner, names, corrections):
-            text, boxes = describe_canvas(captioner, canvas, verify, **options)
+            text, boxes = describe_canvas(captioner, canvas, verify, translate, **options)
         if len(photos) < 2:
             yield shown(text, visit, boxes)
             return
@@ -65,8 +68,8 @@ def build_demo(model: Captioner | NesModel) -> Any:
             counted = f"Captioned {done} of {len(photos)} photos."
             yield shown(text, visit, boxes, progress_html(counted, done, len(photos)))
             with knowing(captioner, names, corrections):
-                caption_batch(captioner, photos[done : done + BATCH], verify=verify, **options)
-        yield shown(text, visit, boxes, photos_html(enumerate(photos)), visit.write_table())
+                caption_batch(captioner, photos[done : done + BATCH], translate, verify=verify, **options)
+        yield shown(text, visit, boxes, photos_html(enumerate(photos)), visit.write_table(tag, captioner.language))
 
     def offer(visit: Visit, place: int | None) -> list[Any]:
         """The list of photos to correct, and the caption of the chosen one."""
@@ -94,10 +97,12 @@ def build_demo(model: Captioner | NesModel) -> Any:
         said = note_html(f"The best {len(places)} of {len(visit.photos)} photos. Empty the box to see them all.")
         return [said, photos_html((place, visit.photos[place]) for place in places)]
 
-    def describe(visit: Visit, verify: bool, names: str, required: str, forbidden: str, canvas: Any = None) -> Any:
+    def describe(
+        visit: Visit, tag: str, verify: bool, names: str, required: str, forbidden: str, canvas: Any = None
+    ) -> Any:
         turn = visit.turn
         try:
-            for result in steps(visit, verify, names, canvas, **word_options(captioner, required, forbidden)):
+            for result in steps(visit, tag, verify, names, canvas, **word_options(captioner, required, forbidden)):
                 if turn != visit.turn:
                     break
                 yield result
@@ -127,6 +132,7 @@ def build_demo(model: Captioner | NesModel) -> Any:
                     clear = gradio.Button("Clear", min_width=80)
                     button = gradio.Button("Caption", variant="primary", min_width=80)
             with gradio.Column():
+                tag = gradio.Dropdown(languages.choices, value=languages.first, label="Language", filterable=False)
                 description = gradio.HTML(NO_PHOTO)
         boxes = gradio.Image(label="Verified boxes", visible=False, interactive=False, height=300)
         with gradio.Column(visible=False) as tools:
@@ -144,7 +150,7 @@ def build_demo(model: Captioner | NesModel) -> Any:
                 )
             names = gradio.Textbox(label="Names to teach", lines=4, info=NAMES_HELP, placeholder="beagle\ntabby, cat")
 
-        results, choices = [description, boxes, gallery, table, tools], [visit, verify, names, required, forbidden]
+        results, choices = [description, boxes, gallery, table, tools], [visit, tag, verify, names, required, forbidden]
         offered = {"fn": offer, "inputs": [visit, chosen], "outputs": [chosen, caption]}
         quick = {"trigger_mode": "multiple", "show_progress": "hidden", "concurrency_limit": None}
         slow = quick | {"concurrency_limit": 1, "concurrency_id": "model"}  # names are taught to the one model
@@ -159,7 +165,7 @@ def build_demo(model: Captioner | NesModel) -> Any:
         cleared = gradio.on([clear.click, canvas.clear], lambda visit: take(visit), visit, [canvas, *results], **quick)
         cleared.then(lambda: "", None, note, **quick)
         again = gradio.on(
-            [button.click, verify.input, required.submit, forbidden.submit], begin, visit, results, **quick
+            [button.click, tag.input, verify.input, required.submit, forbidden.submit], begin, visit, results, **quick
         )
         again.then(describe, [*choices, canvas], results, **slow).then(**offered, **quick)
         chosen.input(**offered, **quick)

@@ -11,6 +11,7 @@ from nes_hf.data.outputs import Csv
 from nes_hf.modeling.errors import NesError, printable
 from nes_hf.modeling.judge import Description
 from nes_hf.modeling.photos import load_photo
+from nes_hf.parsing.language_tags import base_of
 from nes_hf.teaching.corrections import Corrected
 from nes_hf.writers.base import Prepared
 
@@ -26,6 +27,7 @@ class Photo:
     prepared: Prepared | None = None  # which holds its features, so that it is encoded once
     described: Description | None = None
     corrected: Corrected | None = None
+    translated: str | None = None  # its caption in the chosen language, if that is not the model's
 
     @property
     def best(self) -> Description:
@@ -61,11 +63,17 @@ class Visit:
                 problems.append(str(error).replace(printable(path), printable(path.name)))
         self.earlier, self.photos, self.problems = self.corrections if files else [], photos, problems
 
-    def write_table(self) -> str:
+    def write_table(self, language: str = "en", original: str = "en") -> str:
         """Write the photos' rows as CSV, in place of the last such file, and return its path."""
         self.folder, rows = tempfile.TemporaryDirectory(), []
         for photo in self.photos:
             kept = {key: value for key, value in asdict(photo.best).items() if value is not None and key not in DETAILS}
+            if photo.translated:
+                kept |= {
+                    "caption": photo.translated,
+                    "language": language,
+                    f"caption_{base_of(original)}": kept["caption"],
+                }
             rows.append({"file_name": photo.name} | kept)
         table = Csv(Path(self.folder.name, "captions.csv"))
         table.columns = list(dict.fromkeys(key for row in rows for key in row))

@@ -16,11 +16,22 @@ from nes_hf.evaluation.chair import object_list, true_objects
 from nes_hf.evaluation.tokenizer import needs_characters, tokenize
 from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.terms import TermList, words_of
+from nes_hf.parsing.language_tags import MOSTLY, is_english, language_tag, name_of, strangers_among
 
 logger = logging.getLogger(__name__)
 
 FEWEST_IMAGES = 20
 Prediction = dict[str, Any]  # `caption`, and whatever else its row held
+
+
+def _language_of(references: Sequence[str], named: str | None) -> str:
+    tag = language_tag(named or "en")
+    if (strangers := strangers_among(references, tag)).share <= MOSTLY:
+        return tag
+    if named:
+        raise NesError(f"The references should be in {name_of(tag)}, but {strangers}.")
+    logger.info("The references are scored as %s. --language names another.", name_of(strangers.language))
+    return strangers.language
 
 
 @dataclass
@@ -43,12 +54,13 @@ class Benchmark:
     """Images with references, and the objects that CHAIR counts."""
 
     items: list[Item]
-    objects: TermList
+    objects: TermList  # empty where CHAIR has no list in the language
     has_instances: bool
     by_character: bool = False  # for scripts without spaces
     unscored: list[Item] = field(default_factory=list)  # images whose references were all rejected
     files: list[str | Path | None] = field(default_factory=list)  # that it was read from
     allow_overlap: bool = False  # whether a model may have read the references
+    language: str = "en"
 
     @classmethod
     def load(
@@ -58,6 +70,7 @@ class Benchmark:
         synonyms: str | Path | None = None,
         by_character: bool = False,
         allow_overlap: bool = False,
+        language: str | None = None,
     ) -> "Benchmark":
         """Read a benchmark; of a Karpathy file, the test split unless the source names another."""
         source, names = Source.of(references), DistinctNames()
@@ -76,10 +89,12 @@ class Benchmark:
             logger.warning("%d images have only precanned or rejected references, and are not scored.", len(unscored))
         if bare := [key for key, item in items.items() if not item.references]:
             raise NesError(f"{len(bare)} images have only empty references: {some(bare)}.")
-        if not by_character and needs_characters([item.references[0] for item in items.values()]):
+        tag = _language_of([item.references[0] for item in items.values()], language)
+        by_character = by_character or needs_characters([item.references[0] for item in items.values()])
+        if instances and not (synonyms or is_english(tag)):
             raise NesError(
-                "The references are unsegmented, so each sentence would be one token. "
-                "Put spaces between their words, or pass --by-character."
+                f"CHAIR's objects are English words, and the references are in {name_of(tag)}. Leave out --instances, "
+                "or give --synonyms, with each class's English name and then its words in that language."
             )
         instance_files = [instances] if isinstance(instances, str | Path) else instances or ()
         annotated = annotations_of(list(items), read_instances(*instance_files))
@@ -90,12 +105,12 @@ class Benchmark:
                 f"{len(unknown)} images are not in the instances, so their true objects would count as invented: "
                 f"{some(unknown)}. Give --instances their file too, or list them under its `images`."
             )
-        objects = object_list(synonyms)
+        objects = object_list(synonyms, tag)
         for key, item in items.items():
             classes = [instance.name for instance in annotated[key].instances] if key in annotated else []
             item.truth = true_objects(item.references, classes, objects)
         files = [source.name, synonyms, *instance_files]
-        return cls(list(items.values()), objects, bool(instances), by_character, unscored, files, allow_overlap)
+        return cls(list(items.values()), objects, bool(instances), by_character, unscored, files, allow_overlap, tag)
 
     def only(self, rows: Iterable[int]) -> "Benchmark":
         """Return the benchmark of these rows."""
@@ -103,7 +118,19 @@ class Benchmark:
 
     def tokenize(self, captions: Iterable[str]) -> list[list[str]]:
         """Return the tokens by which these captions are scored."""
-        return [tokenize(caption, self.by_character) for caption in captions]
+        return [tokenize(caption, self.by_character, self.language) for caption in captions]
+
+    def check_metric(self, name: str) -> None:
+        """Refuse a metric that is for English alone, unless the references are English."""
+        if not is_english(self.language):
+            raise NesError(f"{name} is for English alone, and the references are in {name_of(self.language)}.")
+
+    def check_language(self, captions: Sequence[str], whose: str) -> None:
+        """Refuse captions that are mostly in another language than the references."""
+        if (strangers := strangers_among(captions, self.language)).share > MOSTLY:
+            raise NesError(
+                f"The references are in {name_of(self.language)}, but of the captions of {whose} {strangers}."
+            )
 
     def warn_of_limits(self) -> None:
         """Warn if the images are too few for CIDEr."""

@@ -14,7 +14,6 @@ from nes_hf.evaluation.running import BATCH
 from nes_hf.evaluation.tally import auc
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.evidence import Signals, Weights, calibrated
-from nes_hf.modeling.judge import clean_signals, noun_model
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS
@@ -28,7 +27,7 @@ NON_PHOTOS = 60
 
 
 def _is_present(model: NesModel, noun: str, item: Item) -> bool:
-    if noun_model(noun) == "object":
+    if model.judge.noun_model(noun) == "object":
         return OBJECTS.lookup(noun) in item.truth
     return any(noun in model.memory.nouns.find(text) for text in item.references)
 
@@ -67,6 +66,7 @@ def calibrate(
     config, items = model.config, benchmark.items
     if len(items) < 20:
         raise NesError(f"Calibration needs 20 photos or more, and a few hundred to be good; there are {len(items)}.")
+    benchmark.check_language([entry.caption for entry in model.datastore.entries(100)], "the model")
     captioner, judge = NesCaptioner(model), model.judge
     if model.memory.lexicon:
         logger.info("References fit this model's `check`. The confidence of its own captions is fitted by --labels.")
@@ -86,7 +86,7 @@ def calibrate(
     for draft, item in zip(drafts, items, strict=True):
         evidence = judge.evidence(draft)
         for noun in dict.fromkeys(noun for text in draft.candidates for noun in model.memory.nouns.find(text)):
-            nouns[noun_model(noun)].append((evidence.noun_signals(noun), _is_present(model, noun, item)))
+            nouns[judge.noun_model(noun)].append((evidence.noun_signals(noun), _is_present(model, noun, item)))
         tags += [(signals, name in item.truth) for name, signals in evidence.possible_objects().items()]
     if not any(nouns.values()):
         raise NesError("The model's captions name no noun of its term list, so there is nothing to calibrate.")
@@ -106,8 +106,13 @@ def calibrate(
         if config.caption_from == "candidates":  # the nouns' new weights change which caption is chosen
             judge.rank(draft)
         evidence, text = judge.evidence(draft), draft.candidates[0]
-        signals = clean_signals({noun: judge.noun_chance(evidence, noun) for noun in model.memory.nouns.find(text)})
-        captions.append((signals, not invented(text, item.truth, OBJECTS)))
+        said = {noun: judge.noun_chance(evidence, noun) for noun in model.memory.nouns.find(text)}
+        is_clean = (
+            not invented(text, item.truth, OBJECTS)
+            if model.memory.language.is_english
+            else all(_is_present(model, noun, item) for noun in said)
+        )
+        captions.append((judge.clean_signals(said), is_clean))
     fit_named(weights, "caption", captions)
     calibrate_claims(judge, drafts, items, contrasts)
     clean = [calibrated(weights, "caption", signals) for signals, label in captions if label]

@@ -5,13 +5,17 @@ from pathlib import Path
 
 from nes_hf.data.synonym_lists import read_synonym_list
 from nes_hf.evaluation.tally import Tally
+from nes_hf.modeling.language import Language
 from nes_hf.modeling.objects import OBJECTS, objects_in
 from nes_hf.modeling.terms import Mention, TermList
+from nes_hf.parsing.language_tags import is_english
 
 
-def object_list(synonyms: str | Path | None) -> TermList:
-    """Return the shipped objects, or those of a file with an object a line and its synonyms after commas."""
-    return read_synonym_list(synonyms) if synonyms else OBJECTS
+def object_list(synonyms: str | Path | None, tag: str = "en") -> TermList:
+    """Return the shipped English objects, or those of a file with one a line and its synonyms after commas."""
+    if is_english(tag):
+        return read_synonym_list(synonyms) if synonyms else OBJECTS
+    return read_synonym_list(synonyms, Language(tag)) if synonyms else TermList({})
 
 
 def true_objects(references: Iterable[str], instances: Iterable[str], objects: TermList) -> set[str]:

@@ -28,7 +28,7 @@ from nes_hf.modeling.evidence import Weights
 from nes_hf.modeling.judge import Judge
 from nes_hf.modeling.objects import object_of
 from nes_hf.modeling.writer import Draft
-from nes_hf.parsing.claims import read_for
+from nes_hf.parsing.reading import read_for
 
 REFERENCES, CANDIDATES = 3, 4  # of each photo
 # The share of true claims that may be doubted. A caption has many things and few counts.
@@ -146,7 +146,9 @@ def _made_examples(judge: Judge, draft: Draft, item: Item, others: Sequence[Clai
     candidates = draft.candidates[:: len(draft.candidates) // CANDIDATES + 1]
     ((true, *written),) = read_for(judge.memory, [[item.references[0], *candidates]])
     yield from map(Example, item.references[:REFERENCES])
-    for false in falsify(true.caption, true.claims, item, draft.recalled, others, random.Random(item.image)):
+    for false in falsify(
+        true.caption, true.claims, item, draft.recalled, others, random.Random(item.image), judge.memory.language
+    ):
         yield Example(false, false_span(true.caption, false), True)
     # A captioner invents what is likely in such a scene, which is harder to see than a word changed at random.
     for reading in written:

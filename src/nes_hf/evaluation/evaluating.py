@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from nes_hf.data.destinations import check_new_file
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.comparison import compare
 from nes_hf.evaluation.scoring import score_predictions, tally_captions
+from nes_hf.evaluation.tokenizer import needs_characters
 from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import write_json
+from nes_hf.parsing.language_tags import ENGLISH_ENCODERS
 
 logger = logging.getLogger(__name__)
 
@@ -86,11 +89,15 @@ def evaluate(
         raise NesError("Give --references with --predictions, or with --images for --model to caption.")
     if clip_score and not images:
         raise NesError("CLIPScore needs the photos: give --images.")
-    if not benchmark.has_instances:
+    for metric in [*map(str.upper, java), *["CLIPScore with CLIP"] * (clip_score in ENGLISH_ENCODERS)]:
+        benchmark.check_metric(metric)
+    if benchmark.objects and not benchmark.has_instances:
         logger.warning(
             "No --instances: CHAIR goes by the reference captions alone, and so finds more invented objects."
         )
     systems, benchmark = _read_systems(predictions, benchmark, subset) if predictions else ({}, benchmark)
+    for name, rows in systems.items():
+        benchmark.check_language([row["caption"] for row in rows], name)
     every = range(len(benchmark.items))
     kept = _readable_rows(benchmark, images) if images and (clip_score or not predictions) else every
     systems, benchmark = {name: [rows[row] for row in kept] for name, rows in systems.items()}, benchmark.only(kept)
@@ -106,12 +113,14 @@ def evaluate(
     benchmark.warn_of_limits()
     photos = benchmark.photos(images) if images else None
     captions = {name: [row["caption"] for row in rows] for name, rows in systems.items()}
+    if any(map(needs_characters, captions.values())):  # even if the references are split into words
+        benchmark = replace(benchmark, by_character=True)
     tallies = {name: tally_captions(texts, benchmark) for name, texts in captions.items()}
     if clip_score and photos:
         from nes_hf.evaluation.clip_score import clip_scores
 
         for name, tally in tallies.items():
-            tally.add_ratio("clip_score", clip_scores(captions[name], photos, clip_score))
+            tally.add_ratio("clip_score", clip_scores(captions[name], photos, clip_score, benchmark.language))
     each = {name: score_predictions(rows, benchmark, java, tallies[name]) for name, rows in systems.items()}
     scores = {"systems": each, "comparison": compare(tallies)} if len(each) > 1 else next(iter(each.values()))
     scores |= {"skipped_photos": len(every) - len(kept)} if len(kept) < len(every) else {}
@@ -134,8 +143,12 @@ def evaluate_predictions(
     subset: bool = False,
     java: Sequence[str] = (),
     by_character: bool = False,
+    language: str | None = None,
 ) -> dict[str, Any]:
     """Score a file of predictions against a file of references."""
     return evaluate(
-        Benchmark.load(references, instances, synonyms, by_character), [predictions], subset=subset, java=java
+        Benchmark.load(references, instances, synonyms, by_character, language=language),
+        [predictions],
+        subset=subset,
+        java=java,
     )

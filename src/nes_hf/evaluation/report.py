@@ -69,12 +69,13 @@ def write_report(
 
     orders = [places(list(systems)), *(places([name]) for name in systems if len(systems) > 1)]
     shown = sorted(sorted(rows, key=lambda row: min(order[row] for order in orders))[:most], key=orders[0].__getitem__)
+    truth = "references or instances" if benchmark.has_instances else "references; no instances were given"
     page = [
         HEAD,
         _scores(tallies),
         "<p><small>95% intervals: [of the score], (of the difference from the first system).</small>"
-        f"<p>The worst {len(shown)} of {len(items)} images. <mark>Highlighted</mark> objects are not in the "
-        f"image's {'references or instances' if benchmark.has_instances else 'references; no instances were given'}.",
+        f"<p>The worst {len(shown)} of {len(items)} images.",
+        f"<mark>Highlighted</mark> objects are not in the image's {truth}." * bool(benchmark.objects),
         "</p>",
         _order_switch(["all systems", *systems]) * (len(systems) > 1) + "<main>",
     ]
@@ -86,7 +87,10 @@ def write_report(
         for name, texts in systems.items():
             page.append(f"<p><small>{escape(name)}, CIDEr {ciders[name][row]:.0f}</small><br>")
             page.append(marked(texts[row], [(start, end) for _, start, end in wrong[name][row]]))
-        page.append(f"<p><small>Present: {escape(', '.join(sorted(items[row].truth)) or 'no listed object')}</small>")
+        if benchmark.objects:
+            page.append(
+                f"<p><small>Present: {escape(', '.join(sorted(items[row].truth)) or 'no listed object')}</small>"
+            )
         references = "".join(f"<li>{escape(text)}" for text in items[row].references)
         page.append(f"<details><summary>References</summary><ul>{references}</ul></details></div></article>")
     with replacing(path) as draft:

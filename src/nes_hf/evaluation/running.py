@@ -8,7 +8,9 @@ from typing import Any
 from tqdm import tqdm
 
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
+from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.photos import PhotoSource
+from nes_hf.parsing.language_tags import base_of, name_of
 from nes_hf.writers.base import Captioner, Encoding
 
 BATCH = 32
@@ -29,6 +31,11 @@ def predict_encodings(
 
 def predict(captioner: Captioner, benchmark: Benchmark, images: str | Path, **options: Any) -> list[Prediction]:
     """Return a prediction for each image of a benchmark, unless the captioner can look up its references."""
+    if base_of(captioner.language) != base_of(benchmark.language):
+        raise NesError(
+            f"The model writes {name_of(captioner.language)}, and the references are in {name_of(benchmark.language)}. "
+            f"To score a translation, run `nes-hf caption --language {benchmark.language}` and give --predictions."
+        )
     photos = benchmark.photos(images)
     benchmark.check_overlap(captioner.known_captions(), "The datastore")
     return predict_encodings(captioner, captioner.encode_photos(photos, []), photos, **options)

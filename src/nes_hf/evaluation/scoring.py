@@ -10,6 +10,7 @@ from nes_hf.evaluation.chair import add_chair, invented
 from nes_hf.evaluation.java_metrics import java_metric
 from nes_hf.evaluation.tally import Tally, auc
 from nes_hf.modeling.objects import objects_in
+from nes_hf.parsing.language_tags import is_english
 
 
 def tally_captions(captions: Sequence[str], benchmark: Benchmark) -> Tally:
@@ -20,7 +21,8 @@ def tally_captions(captions: Sequence[str], benchmark: Benchmark) -> Tally:
     tally = Tally({f"bleu{order}": (counts, partial(bleu, order=order)) for order in range(1, 5)})
     tally.add_ratio("rouge_l", rouge_l(said, references))
     tally.add_ratio("cider", cider(said, references))
-    add_chair(tally, captions, [item.truth for item in benchmark.items], benchmark.objects)
+    if benchmark.objects:
+        add_chair(tally, captions, [item.truth for item in benchmark.items], benchmark.objects)
     return tally
 
 
@@ -42,7 +44,7 @@ def invention_sources(predictions: Sequence[Prediction], benchmark: Benchmark) -
 
 def add_retrieval_share(tally: Tally, predictions: Sequence[Prediction], benchmark: Benchmark) -> None:
     """Add that share to a tally, if the predictions have retrieved captions."""
-    if all(row.get("retrieved_captions") for row in predictions):
+    if benchmark.objects and all(row.get("retrieved_captions") for row in predictions):
         found = _inventions(predictions, benchmark)
         tally.add_ratio("retrieval_share", list(map(sum, found)), list(map(len, found)))
 
@@ -67,10 +69,14 @@ def score_predictions(
     captions = [row["caption"] for row in predictions]
     scores: dict[str, Any] = {"images": len(captions)} | (tally or tally_captions(captions, benchmark)).scores()
     for name in java:
+        benchmark.check_metric(name.upper())
         references = [benchmark.tokenize(item.references) for item in benchmark.items]
         scores[name] = java_metric(name, benchmark.tokenize(captions), references)
-    scores |= _from_details(predictions, benchmark)
-    scores["chair_truth"] = "captions and instances" if benchmark.has_instances else "captions alone"
+    if benchmark.objects:
+        scores |= _from_details(predictions, benchmark)
+        scores["chair_truth"] = "captions and instances" if benchmark.has_instances else "captions alone"
+    if not is_english(benchmark.language):
+        scores |= {"language": benchmark.language, "tokens": "characters" if benchmark.by_character else "words"}
     domains = dict.fromkeys(item.label.domain for item in benchmark.items)
     for domain in domains if len(domains) > 1 else ():  # nocaps scores each domain as a corpus of its own
         rows = [row for row, item in enumerate(benchmark.items) if item.label.domain == domain]

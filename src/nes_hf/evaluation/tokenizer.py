@@ -2,6 +2,9 @@
 
 import regex
 
+from nes_hf.modeling.terms import UNSPACED, words_of
+from nes_hf.parsing.language_tags import is_english
+
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _REPLACED = str.maketrans(
     {"\u2019": "'", "\u2018": "`", "\u201c": '"', "\u201d": '"', "\u2013": " ", "\u2014": " ", "\u2026": " "}
@@ -30,14 +33,15 @@ _TOKEN = regex.compile(
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
-# Scripts that put no space between words.
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]\p{M}*")
+_WORD = regex.compile(r"[^\W_]+(?:-[^\W_]+)*")
 
 
-def tokenize(caption: str, by_character: bool = False) -> list[str]:
+def tokenize(caption: str, by_character: bool = False, language: str = "en") -> list[str]:
     """Return a caption's tokens. `by_character` makes one of each character of a script that has no spaces."""
+    if not is_english(language):  # PTB's rules are English ones
+        return words_of(caption) if by_character else _WORD.findall(caption.lower())
     if by_character:
-        caption = _UNSPACED.sub(
+        caption = UNSPACED.sub(
             r" \g<0> ", regex.sub(r"[\u3000-\u3004\u3008-\u301f\uff01\uff0c\uff1a\uff1b\uff1f]", " ", caption)
         )
     tokens = _TOKEN.findall(caption if caption.isascii() else caption.translate(_REPLACED))
@@ -46,7 +50,7 @@ def tokenize(caption: str, by_character: bool = False) -> list[str]:
 
 def _is_unsegmented(text: str) -> bool:
     """Whether the text is mostly of a script without spaces, and has not been split into words."""
-    characters = len(_UNSPACED.findall(text))
+    characters = len(UNSPACED.findall(text))
     return characters > len(text) / 3 and characters > 4 * len(text.split())
 
 

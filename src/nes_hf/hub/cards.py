@@ -12,6 +12,7 @@ from nes_hf.modeling.errors import printable
 from nes_hf.modeling.hub import without_secrets
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.storage import MANIFEST, read_json
+from nes_hf.parsing.language_tags import base_of
 
 USAGE = """```python
 from transformers import pipeline
@@ -91,7 +92,9 @@ def revise_card(card: str, before: Sections, after: Sections) -> str:
 def write_card(model: NesModel) -> None:
     """Give a model a new card, made from its history alone."""
     tags = ["nes-hf", "image-captioning", "custom_code"]
-    metadata = ModelCardData(library_name="transformers", pipeline_tag="image-to-text", tags=tags)
+    metadata = ModelCardData(
+        language=base_of(model.config.language), library_name="transformers", pipeline_tag="image-to-text", tags=tags
+    )
     paragraphs = [
         f"---\n{metadata.to_yaml()}\n---",
         "# An nes-hf captioner",

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from nes_hf.modeling.claims import Claim, Reading, Span
-from nes_hf.modeling.language import ENGLISH
-from nes_hf.modeling.memory import Memory
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.objects import kind_of
 from nes_hf.modeling.terms import TermList
 from nes_hf.parsing import english
@@ -208,10 +207,3 @@ def read_claims(captions: Sequence[str], names: TermList, taught: TermList) -> l
         claims = [claim for span, tokens in found for claim in _Sentence(plain, span, tokens, names, taught).claims()]
         readings.append(Reading(caption, plain, spans, claims))
     return readings
-
-
-def read_for(memory: Memory, captions: Sequence[Sequence[str]]) -> list[list[Reading]]:
-    """Return the readings of each photo's captions, by the names that a memory knows."""
-    taught = memory.taught_names.terms if memory.taught_names else TermList({})
-    readings = iter(read_claims([text for own in captions for text in own], memory.names, taught))
-    return [[next(readings) for _ in own] for own in captions]

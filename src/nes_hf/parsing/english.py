@@ -1,6 +1,6 @@
 """The English words by which a caption denies, hedges, places things, or speaks of the picture itself."""
 
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 
 
 def _set(words: str) -> frozenset[str]:

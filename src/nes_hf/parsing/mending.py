@@ -6,7 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nes_hf.modeling.claims import Span
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
+from nes_hf.modeling.language import Language
 from nes_hf.parsing import english
 from nes_hf.parsing.claims import MODIFIERS, SUBJECTS
 from nes_hf.parsing.layout import json_span, layout_of
@@ -186,15 +187,20 @@ def _moved(spans: Iterable[Span], edit: Edit) -> list[Span]:
     ]
 
 
-def mend(caption: str, doubted: Iterable[Span]) -> str:
-    """Return a caption without the claims at these characters. All else stays word for word, but for "a" and "an"."""
+def mend(caption: str, doubted: Iterable[Span], language: Language = ENGLISH) -> str:
+    """Return a caption without the claims at these characters. All else stays word for word, but for "a" and "an".
+
+    In a language that has no parser here, a claim's whole sentence goes.
+    """
     text, spans = caption, sorted(doubted)
     while spans:
         (plain, sentences), span = layout_of(text), spans.pop()
         if not (sentence := next((one for one in sentences if one[0] <= span[0] < one[1]), None)):
             continue
-        english_parser().parse([(plain, tokens := tokenize(plain, *sentence))])
-        edits = _edits(span, tokens, text) or [_without_sentence(text, sentence, sentences)]
-        for edit in sorted([_fitted(edit, text, sentence[0]) for edit in edits], reverse=True):
+        edits = [_without_sentence(text, sentence, sentences)]
+        if language.is_english:
+            english_parser().parse([(plain, tokens := tokenize(plain, *sentence))])
+            edits = [_fitted(edit, text, sentence[0]) for edit in _edits(span, tokens, text) or edits]
+        for edit in sorted(edits, reverse=True):
             text, spans = text[: edit.start] + edit.new + text[edit.end :], _moved(spans, edit)
     return text.strip() if text != caption else caption

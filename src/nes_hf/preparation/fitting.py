@@ -16,8 +16,10 @@ from nes_hf.features.embedding import embed_captions
 from nes_hf.features.photos import photo_vectors
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.encoders import TRUE_PAIR_SCORE, Calibration, Encoder, Moments, QuickTextTower, SentenceEncoder
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.hardware import choose_device
+from nes_hf.modeling.language import Language
 from nes_hf.modeling.parts import FITTED_SETTINGS, save_fitted
 from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.storage import saving_into
@@ -27,6 +29,7 @@ from nes_hf.preparation.hubness import sample_photos
 logger = logging.getLogger(__name__)
 
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_SENTENCE_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SAMPLE = 4000  # captions that go through the true text tower
 LONG_CORPUS = 3 * SAMPLE  # below it, fitting a quick tower saves too little
 FEWEST_CAPTIONS, MOST_PHOTOS = 30, 1000
@@ -34,6 +37,11 @@ RIVALS = 1000  # captions among which a noised one has to be found again
 # How often it is, under the noise for the decoder's input and for the retrieval query.
 INPUT_FOUND, QUERY_FOUND = 0.9, 0.6
 WORDS = 300
+
+
+def sentence_encoder_for(language: Language) -> str:
+    """Return the sentence encoder that a quick text tower for a language is built on."""
+    return SENTENCE_ENCODER if language.is_english else MULTILINGUAL_SENTENCE_ENCODER
 
 
 def with_match_cosine(calibration: Calibration, match: float) -> Calibration:
@@ -107,14 +115,17 @@ def calibrate_encoder(encoder: Encoder, sample: Sequence[str], photos: Sequence[
     encoder.take_calibration(calibration, {"captions": len(sample), "photos": len(photos)})
 
 
-def prepare_encoder(encoder: Encoder, captions: Sequence[str]) -> None:
+def prepare_encoder(encoder: Encoder, captions: Sequence[str], language: Language = ENGLISH) -> None:
     """Fit, from a training corpus alone, whatever a pretrained encoder still lacks for it."""
     sample = sample_captions(captions, SAMPLE)
+    quick = encoder.quick_text_tower
+    if quick and quick.sentences.name == SENTENCE_ENCODER and not language.is_english:  # it was fitted to English
+        encoder.quick_text_tower, encoder.is_calibrated = None, False
     saves_time = encoder.has_slow_text_tower and encoder.device.type == "cpu" and len(captions) >= LONG_CORPUS
     wanted = encoder.text_tower == "quick" or (encoder.text_tower == "auto" and saves_time)
     if wanted and not encoder.quick_text_tower:
         _check_sample(encoder, sample)
-        fit_quick_text_tower(encoder, sample)
+        fit_quick_text_tower(encoder, sample, sentence_encoder_for(language))
     if not encoder.is_calibrated and len(sample) >= FEWEST_CAPTIONS:
         calibrate_encoder(encoder, sample)
     elif not encoder.is_calibrated or encoder.quick_text_tower:  # so that the checkpoint stores it as it is

@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from nes_hf.data.captions import Source, load_captions
 from nes_hf.data.destinations import check_new_folder
-from nes_hf.data.synonym_lists import read_synonym_list
 from nes_hf.features.cache import cached_file
 from nes_hf.features.embedding import embed_captions
 from nes_hf.hub.loading import STARTER, load_model
@@ -20,8 +19,9 @@ from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.parts import encoder_record
 from nes_hf.modeling.storage import digest
 from nes_hf.modeling.terms import TermList
+from nes_hf.preparation.entities import find_entities
 from nes_hf.preparation.hubness import correct_for_hubs, sample_photos
-from nes_hf.preparation.tagging import tag_terms
+from nes_hf.preparation.languages import check_language
 
 EXACT_PAIRS = 2e9  # queries times captions, up to which building an approximate index does not pay
 QUERY_BATCH = 8192
@@ -76,7 +76,7 @@ def index(
     *,
     terms: str | Path | None = None,
     fresh_terms: bool = False,
-    spacy_model: str = "en_core_web_sm",
+    spacy_model: str | None = None,
     kind: str = "auto",
     photos: str | Path | None = None,
     overwrite: bool = False,
@@ -85,15 +85,11 @@ def index(
     """Save a datastore for any checkpoint with `model`'s encoders, corrected for hubs among unlabelled `photos`."""
     check_new_folder(Path(output), "index.faiss", True, [Source.of(captions).name, terms])
     corpus, unlabelled = load_captions(captions).to_dict(), sample_photos(photos) if photos else []
-    new_terms = (
-        read_synonym_list(terms)
-        if terms
-        else tag_terms(corpus["caption"], spacy_model)
-        if fresh_terms
-        else TermList({})
-    )
     parts = load_model(model, **loading).parts
-    known = parts.memory.vocabulary.terms | new_terms
+    known, language = parts.memory.vocabulary.terms, parts.memory.language
+    check_language(corpus["caption"], language.code, is_named=not language.is_english)
+    if terms or fresh_terms:
+        known |= find_entities(corpus["caption"], language.code, terms, spacy_model)[1]
     if Path(output, "index.faiss").exists() and not overwrite:
         store = Datastore.load(Path(output))
         parts.check_encoders(store.encoders, str(output), "nes-hf index --overwrite")

@@ -1,4 +1,4 @@
-"""Building a term list from a corpus, with spaCy."""
+"""Building a term list from an English corpus, with spaCy."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,14 +10,13 @@ from tqdm import tqdm
 from nes_hf.data.digests import content_digest
 from nes_hf.features.cache import cache_folder, cached_file
 from nes_hf.features.processes import Processes, sharers
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.storage import digest, read_json
 from nes_hf.modeling.terms import TermList
 
 SAMPLE = 60_000  # captions; a noun too rare to be among them is too rare to learn
 MOST_TERMS = 2000
-# Nouns of position, amount and depiction, which name nothing that could be present or absent.
 SYNONYMS = ENGLISH.term_list(
     [
         *("airplane, plane, aeroplane", "bike, bicycle", "couch, sofa", "donut, doughnut", "tv, television"),
@@ -96,13 +95,19 @@ def _choose_terms(words: Counter[str], forms: dict[str, Counter[str]], least: in
     return TermList({term: named[term] for term, count in counts.most_common(MOST_TERMS) if count >= least})
 
 
-def tag_terms(captions: Sequence[str], spacy_model: str = "en_core_web_sm") -> TermList:
-    """Return the corpus's commonest nouns and compounds, each with its forms."""
+def tagged_sample(captions: Sequence[str]) -> tuple[list[str], int]:
+    """Return the captions that are tagged, and how many times a term has to be among them."""
     sample = list(captions[:: len(captions) // SAMPLE + 1])
+    return sample, 1 + len(sample) // 12_000
+
+
+def tag_terms(captions: Sequence[str], spacy_model: str = ENGLISH.pipeline) -> TermList:
+    """Return the corpus's commonest nouns and compounds, each with its forms."""
+    sample, least = tagged_sample(captions)
     path = cache_folder() / f"terms-{digest(content_digest(spacy_model) or spacy_model, sample)}.json"
     if not all((processes := sharers()).gather(path.exists())):
         counts = _count_together(sample, load_tagger(spacy_model), processes)
-        terms = _choose_terms(*counts, least=1 + len(sample) // 12_000)
+        terms = _choose_terms(*counts, least)
         if not terms:
             raise NesError(f"{spacy_model} finds no nouns in the captions. Give a term list with --terms.")
         cached_file(path.name, lambda: json.dumps(terms.forms).encode())

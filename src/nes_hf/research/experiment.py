@@ -42,6 +42,7 @@ MAKERS: dict[str, Callable[..., object]] = {
     "counterfactuals": build_counterfactuals,
     "corpora": sample_corpus,
 }
+WRITTEN_LAST = {"datastores": MANIFEST, "synthetic": "summary/summary.json"}
 
 
 def _digests(options: dict[str, Any]) -> dict[str, str]:
@@ -105,7 +106,7 @@ class Experiment:
                 train(**options, output_dir=folder)
             else:
                 self._check_inputs(folder, options)
-                if not (folder / (MANIFEST if section == "datastores" else "summary.json")).exists():
+                if not (folder / WRITTEN_LAST.get(section, "summary.json")).exists():
                     source = Source(options.pop("captions"), split=options.pop("split", None))
                     MAKERS[section](source, output=folder, **options)
             self._made.add(name)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from nes_hf.data.captions import Source, captions_of, is_rejected, read_records
 from nes_hf.data.destinations import check_new_file
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.storage import replacing
 
 _WORDS = ENGLISH.term_list(["male, man, boy, guy, gentleman", "female, woman, girl, lady"])

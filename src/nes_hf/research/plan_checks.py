@@ -12,9 +12,12 @@ from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.java_metrics import java_metric
 from nes_hf.hub.loading import open_encoders
 from nes_hf.modeling.configuration_nes import NesConfig
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError, loading, require
 from nes_hf.modeling.hardware import choose_device
 from nes_hf.modeling.hub import split_revision
+from nes_hf.parsing.language_tags import is_english
+from nes_hf.preparation.languages import pipeline_for
 from nes_hf.preparation.synthesis import GENERATOR
 from nes_hf.preparation.tagging import load_tagger
 from nes_hf.research.plans import MADE, Plan, benchmark_of
@@ -90,8 +93,12 @@ class _Checks:
             repository, hub = split_revision(config.decoder, {})
             with loading(f"the decoder {repository}"):
                 AutoConfig.from_pretrained(repository, **hub)
-        if not arguments.terms and self._is_new("tagger", arguments.spacy_model):
-            load_tagger(arguments.spacy_model)
+        if not arguments.terms and self._is_new("tagger", config.language, given := arguments.spacy_model):
+            pipeline = (
+                given or ENGLISH.pipeline if is_english(config.language) else pipeline_for(config.language, given)
+            )
+            if pipeline:
+                load_tagger(pipeline)
 
     def synthetic(self, entry: dict[str, Any]) -> None:
         """Refuse a generator that cannot be had."""

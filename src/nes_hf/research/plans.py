@@ -47,5 +47,6 @@ def read_plan(name: str | Path, variables: dict[str, Any]) -> Plan:
 
 def benchmark_of(entry: dict[str, Any]) -> Benchmark:
     """Return the benchmark of an entry that has references."""
-    reading = {name: entry[name] for name in entry.keys() & {"instances", "synonyms", "by_character", "allow_overlap"}}
+    known = {"instances", "synonyms", "by_character", "allow_overlap", "language"}
+    reading = {name: entry[name] for name in entry.keys() & known}
     return Benchmark.load(Source(entry["references"], split=entry.get("split")), **reading)

@@ -126,7 +126,7 @@ def add_lessons(
     if counts := count_sentences(given):
         before = earlier.sentences
         is_same = bool(before and list(before.counts.items()) == list(counts.items()))
-        sentences = before if before and is_same else prepare_sentences(model.encoder, counts)
+        sentences = before if before and is_same else prepare_sentences(model.encoder, counts, model.memory.language)
         correction = _hubness(
             sentences.texts,
             _corrections(taken.sentences) | _corrections(before),

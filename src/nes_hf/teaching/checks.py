@@ -42,7 +42,7 @@ def check_names(model: NesModel, names: TaughtNames) -> Findings:
     centre, everyday = model.memory.vocabulary.centre, model.memory.vocabulary.centred
     typed, nonsense = (
         [name.name for name in names.names],
-        normalize(embed_names(model.encoder, NONSENSE) - centre, dim=-1),
+        normalize(embed_names(model.memory, NONSENSE) - centre, dim=-1),
     )
     threshold, findings = 1 - ALIKE * (1 - model.memory.calibration.synonym_threshold), Findings()
     shown = {typed[row] for row in names.example_rows}

@@ -10,6 +10,7 @@ from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.taught_names import Name
 from nes_hf.parsing.corrections import Correction, read_correction
+from nes_hf.parsing.word_corrections import read_word_correction
 
 LONGEST_CORRECTION = 2000  # characters; the rest of a text is not read
 
@@ -48,8 +49,9 @@ def correction_lesson(
     )
     examples = {example.photo: example for example in earlier.examples if example.row not in unedited}
     names, learned = {name_key(name.name): name for name in earlier.names}, []
+    read = read_correction if memory.language.is_english else read_word_correction
     for file_name, photo, written, edited, row in edits:
-        found = read_correction(written[:LONGEST_CORRECTION], edited[:LONGEST_CORRECTION], memory)
+        found = read(written[:LONGEST_CORRECTION], edited[:LONGEST_CORRECTION], memory)
         learned.append(Learned(file_name, found))
         examples.pop(key := photo.content or file_name, None)
         if any(found):

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
+from nes_hf.modeling.language import Language
 from nes_hf.modeling.terms import TermList
 from nes_hf.parsing.subjects import subjects_of
+from nes_hf.preparation.languages import first_nouns
 
 RARE = 0.1  # times as often as the usual subject, below which a subject is taken for a slip of the parser
 THEME = 0.3  # the share of sentences about one everyday noun, above which they describe it and name no kinds of it
@@ -53,3 +55,11 @@ def find_names(sentences: Mapping[str, int], nouns: TermList) -> list[str]:
     usual = [counts for counts in ranked if counts.total() >= RARE * occurrences[len(occurrences) // 2]]
     names = (counts.most_common(1)[0][0] for counts in usual)
     return list(dict.fromkeys((name.islower() and nouns.lookup(name)) or name for name in names))
+
+
+def find_new_subjects(sentences: Mapping[str, int], nouns: TermList, language: Language) -> list[str]:
+    """Return the unknown nouns that several sentences open with, in a language that has no parser here."""
+    counts: Counter[str] = Counter()
+    for subject, count in zip(first_nouns(list(sentences), language), sentences.values(), strict=True):
+        counts[subject] += count if subject and not nouns.lookup(subject) else 0
+    return [name for name, count in counts.most_common() if count > 1 and count >= RARE * max(counts.values())]

@@ -8,30 +8,27 @@ from torch.nn.functional import normalize
 from nes_hf.data.name_lists import name_key
 from nes_hf.data.name_lists.labels import PARENTS
 from nes_hf.features.embedding import embed_captions
-from nes_hf.modeling.encoders import Encoder
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.taught_names import Name, TaughtNames
 
 HUB_WEIGHT = 0.5  # the share of a name's median cosine with unlabelled photos that is taken off
 
 
-def embed_names(encoder: Encoder, names: Sequence[str]) -> torch.Tensor:
-    """Return the true text tower's vector of "a photo of" each name, or description."""
-    opened = (name.lower().startswith(("a ", "an ", "the ", "some ")) for name in names)
-    phrases = (
-        name if has_article else f"{ENGLISH.article_for(name)} {name}"
-        for name, has_article in zip(names, opened, strict=True)
-    )
-    return embed_captions(encoder, [f"a photo of {phrase.rstrip('.')}." for phrase in phrases], exact=True).float()
+def embed_names(memory: Memory, names: Sequence[str]) -> torch.Tensor:
+    """Return the true text tower's vector of each name, or description."""
+    return embed_captions(memory.encoder, list(map(memory.language.prompt_for, names)), exact=True).float()
 
 
 def infer_parents(model: NesModel, names: Sequence[Name], vectors: torch.Tensor) -> list[Name]:
     """Return one list's names, each with a parent. The list as a whole counts too: among dogs, a boxer is one."""
     if all(name.parent for name in names):
         return list(names)
+    if not model.memory.language.is_english:  # as the usual parents are
+        nearest = zip(names, vectors, strict=True)
+        return [one._replace(parent=one.parent or model.memory.noun_near(own, one.name)) for one, own in nearest]
     parents = list(dict.fromkeys([*(name.parent for name in names if name.parent), *PARENTS]))
-    kinds = embed_names(model.encoder, parents)
+    kinds = embed_names(model.memory, parents)
     cosines = normalize(vectors - kinds.mean(0), dim=-1) @ normalize(kinds - kinds.mean(0), dim=-1).T
     inferred = []
     for name, ranked in zip(names, (cosines + cosines.mean(0)).topk(3).indices.tolist(), strict=True):
@@ -45,8 +42,9 @@ def infer_parents(model: NesModel, names: Sequence[Name], vectors: torch.Tensor)
 def _in_singular(model: NesModel, parent: str) -> str:
     """A keyword hierarchy has "Dogs" where a caption needs "dog"."""
     key = name_key(parent)
-    nouns = (*PARENTS, model.memory.nouns.lookup(key) or "")
-    return next((noun for noun in nouns if noun and key in (noun, *ENGLISH.plurals(noun))), parent)
+    language, listed = model.memory.language, model.memory.nouns.lookup(key)
+    nouns = filter(None, (*PARENTS, listed) if language.is_english else [listed])
+    return next((noun for noun in nouns if key in map(name_key, (noun, *language.plurals(noun)))), parent)
 
 
 def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]], shown: Mapping[str, str]) -> TaughtNames:
@@ -59,11 +57,11 @@ def prepare_names(model: NesModel, lists: Sequence[Sequence[Name]], shown: Mappi
             earlier = given.get(key := name_key(name), Name(name, shown.get(key, "")))
             given[key] = Name(name, singular[parent] or earlier.parent, description or earlier.description)
         listed = [given[name_key(name.name)] for name in lesson]
-        embedded = embed_names(model.encoder, [name.description or name.name for name in listed])
+        embedded = embed_names(model.memory, [name.description or name.name for name in listed])
         for inferred, vector in zip(infer_parents(model, listed, embedded), embedded, strict=True):
             rows[name_key(inferred.name)] = inferred, vector
     names, vectors = [name for name, _ in rows.values()], torch.stack([vector for _, vector in rows.values()])
-    parents = embed_names(model.encoder, list(dict.fromkeys(name.parent for name in names)))
+    parents = embed_names(model.memory, list(dict.fromkeys(name.parent for name in names)))
     return TaughtNames(names, vectors, parents, torch.zeros(len(names)), model.memory.vocabulary)
 
 

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from nes_hf.data.name_lists import name_key
+from nes_hf.data.name_lists.labels import PARENTS
+from nes_hf.features.embedding import embed_captions
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.examples import Example
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.memory import Memory
@@ -28,7 +31,12 @@ class _Shown:
         self.best, row = (everyday.vectors @ self.photo).max(0)
         self.seen = memory.lineage(everyday.names[int(row)])
         common = (one for one in self.seen[:-1] if one in memory.vocabulary.terms.forms)  # a dog, and not its breed
-        self.parent = name.parent or next(common, self.seen[0])
+        near = (
+            next(common, self.seen[0])
+            if memory.language.is_english
+            else memory.noun_near(self.photo * memory.temperature)
+        )
+        self.parent = name.parent or near
         self.leads = self._leads(memory.vectors_of([one.term for one in self.mentions]))
 
     def _leads(self, vectors: torch.Tensor) -> list[float]:
@@ -56,14 +64,23 @@ class _Shown:
         least = -UNSURE_LAG if self.ends_as_its_kind or text.islower() else 0.0
         return lead >= max([least, *(other + OWN_LEAD for other in self.leads)])
 
+    @property
+    def is_person(self) -> bool:
+        """Whether it is someone's name. A multilingual encoder reads English too, whose word for that is known."""
+        memory = self.memory
+        if memory.language.is_english:
+            return not {*memory.lineage(self.parent), memory.kind_of(self.parent)}.isdisjoint(memory.language.human)
+        kinds = [*PARENTS, *sorted(ENGLISH.ages_and_sexes)]
+        vectors = embed_captions(memory.encoder, list(map(ENGLISH.prompt_for, kinds)), exact=True).float()
+        return kind_of(kinds[int((vectors @ self.photo).argmax())]) == "person"
+
     def own_name(self, written: str) -> OwnName:
         """Its note, with the phrase that a correction has `written`, if any."""
         memory, language = self.memory, self.memory.language
         is_whole = bool(memory.names.lookup(self.text)) and not self.text.islower()
         has_article = self.ends_as_its_kind and not (is_whole or language.is_determined(self.text))
         phrase = written or (language.phrase_of(self.text) if has_article else self.text)
-        is_person = not {*memory.lineage(self.parent), kind_of(self.parent)}.isdisjoint(language.human)
-        return OwnName(phrase, is_person, memory.is_everyday(self.text, phrase))
+        return OwnName(phrase, self.is_person, memory.is_everyday(self.text, phrase))
 
 
 def find_own_names(memory: Memory, lessons: Sequence[Lesson]) -> tuple[dict[str, OwnName], dict[str, str]]:
@@ -77,7 +94,7 @@ def find_own_names(memory: Memory, lessons: Sequence[Lesson]) -> tuple[dict[str,
         for example in (example for example in lesson.examples if example.name):
             examples.setdefault(name_key(example.name), []).append(example)
     keys, own, parents = [key for key in examples if not names[key].description], {}, {}
-    for key, vector in zip(keys, embed_names(memory.encoder, [names[key].name for key in keys]), strict=True):
+    for key, vector in zip(keys, embed_names(memory, [names[key].name for key in keys]), strict=True):
         shown = _Shown(memory, names[key], examples[key])
         is_common = all(one.phrase not in ("", one.name) for one in examples[key])  # as in "a beagle", of a listed name
         if not (key in asked and (is_common or shown.is_kind(vector))):

@@ -23,12 +23,14 @@ from nes_hf.modeling.lessons import FOLDER, RECORD, Lesson, Lessons, count_sente
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.storage import digest, locked, name_beside, written_files
 from nes_hf.modeling.taught_names import Name
+from nes_hf.parsing.language_tags import base_of, name_of
 from nes_hf.preparation.hubness import embed_sample, sample_photos
+from nes_hf.preparation.languages import check_language
 from nes_hf.teaching.adding import add_lessons
 from nes_hf.teaching.checks import Findings, check_names
 from nes_hf.teaching.corrections import Corrected, Learned, correction_lesson
 from nes_hf.teaching.examples import example_lesson, find_examples
-from nes_hf.teaching.finding import find_names
+from nes_hf.teaching.finding import find_names, find_new_subjects
 from nes_hf.teaching.matches_page import TITLE, write_matches_page
 
 logger = logging.getLogger(__name__)
@@ -69,7 +71,8 @@ def tally_sentences(texts: Iterable[str], source: str) -> dict[str, int]:
 
 def names_in(model: NesModel, counts: dict[str, int]) -> list[Name]:
     """Return the names that are found in sentences."""
-    found = find_names(counts, model.memory.nouns)
+    language, nouns = model.memory.language, model.memory.nouns
+    found = find_names(counts, nouns) if language.is_english else find_new_subjects(counts, nouns, language)
     logger.info("Found %d names in the sentences%s", len(found), f": {some(found)}" if found else ".")
     return list(map(Name, found))
 
@@ -92,9 +95,15 @@ def review(model: NesModel) -> Taught:
 
 def _corrections(model: NesModel, output: str | Path, edits: Edits) -> tuple[Lesson, list[Learned]]:
     """Refuse an output that neither teaches anything nor takes an earlier correction back."""
+    own = model.config.language
+    if other := next((edit.language for edit in edits.edited if base_of(edit.language) != base_of(own)), None):
+        raise NesError(
+            f"The captions in {output} are in {name_of(other)}, and the model reads {name_of(own)}. Correct captions "
+            "in the model's own language, or teach the photos with --examples."
+        )
     source, photos = source_digest(output, "corrections"), [edit.photo.photo for edit in edits.edited]
     encoded = zip(edits.edited, CachedEncoding.of(model).readable(photos), strict=True)
-    corrected = [Corrected(edit.photo.file_name, photo, *edit[1:]) for edit, photo in encoded if photo]
+    corrected = [Corrected(edit.photo.file_name, photo, *edit[1:4]) for edit, photo in encoded if photo]
     lesson, learned = correction_lesson(model.memory, source, corrected, edits.unedited)
     if not (lesson.examples or any(one.source == source for one in (model.memory.lessons or Lessons([])).given)):
         if edits.edited:
@@ -133,6 +142,8 @@ def _lessons_of(name: str | Path, model: NesModel, has_photos: bool) -> Lessons:
     other = load_model(name, device="cpu")
     if not (lessons := other.memory.lessons):
         raise NesError(f"{name} was taught nothing, so --lessons-from has nothing to take.")
+    if base_of(theirs := other.config.language) != base_of(model.config.language) and lessons.sentences:
+        raise NesError(f"{name} was taught sentences in {name_of(theirs)}, which this model does not write.")
     if other.parts.encoder.fingerprint == model.parts.encoder.fingerprint:
         return lessons
     if not has_photos and any(part and part.hubness.any() for part in (lessons.names, lessons.sentences)):
@@ -194,6 +205,8 @@ def teach(
         taken = _lessons_of(lessons_from, loaded, bool(paths)) if lessons_from else None
         if not (listed or counts or shown or edits or taken or loaded.memory.lessons):
             raise NesError("Give names with --terms, sentences with --captions, --examples or --corrections.")
+        if counts:
+            check_language(list(counts), loaded.config.language, is_named=not loaded.memory.language.is_english)
         learned: list[Learned] = []
         if corrections and edits:
             lesson, learned = _corrections(loaded, corrections, edits)

@@ -11,11 +11,12 @@ from transformers import TrainingArguments
 from nes_hf.data.captions import Source
 from nes_hf.data.recipes import read_recipe, read_yaml, with_switches
 from nes_hf.hub.publishing import privacy_choice
-from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE
+from nes_hf.modeling.configuration_nes import SETTING_TYPES, STRUCTURE, NesConfig
 from nes_hf.modeling.datastore import INDEX_KINDS
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.hub import without_secrets
+from nes_hf.parsing.language_tags import ENGLISH_ENCODERS, is_english, language_tag
 
 
 def mixed_precision_flags(device: torch.device, precision: str) -> dict[str, bool]:
@@ -51,10 +52,11 @@ class NesArguments(TrainingArguments):
     index: str = setting("auto", "The datastore's index.", INDEX_KINDS)
     terms: str | None = setting(None, "Entities in place of spaCy's: one a line, with its synonyms after commas.")
     fresh_terms: bool = setting(False, "With --model, add the nouns that spaCy finds in the captions.")
-    spacy_model: str = setting("en_core_web_sm", "A spaCy model's name or folder.")
+    spacy_model: str | None = setting(None, "A spaCy pipeline's name or folder; by default the language's own.")
     tidy_captions: bool = setting(True, "Give each caption one capital and one full stop.")
     max_caption_tokens: int = setting(96, "Longer captions are counted and left out.")
     overlong_share: float = setting(0.1, "Refuse to train if more than this share of the captions is too long.")
+    least_steps: int = setting(0, "Read few captions more often, until so many steps or 20 epochs are done.")
 
     noise: str = setting("gaussian", "The shape of the noise.", ("gaussian", "corpus", "estimated"))
     input_noise: float = setting(1.0, "Noise on the input, as a multiple of the encoder's own level.")
@@ -137,11 +139,36 @@ SWITCHES = {name for name, kind in _TYPES.items() if kind in (bool, bool | None)
 NUMBERS = {name for name, kind in _TYPES.items() if kind in (int, float, int | None, float | None)}
 
 
+def _own_tag(typed: object) -> str:
+    return "en" if is_english(tag := language_tag(typed)) else tag
+
+
+def _for_other_language(recipe: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """A recipe without what in it is for English alone."""
+    if english := [flags[role] for role in ("encoder", "retrieval_encoder") if flags.get(role) in ENGLISH_ENCODERS]:
+        raise NesError(f"The encoder {english[0]} reads only English. Leave it out, or give one such as SigLIP 2.")
+    if recipe.get("encoder", NesConfig.encoder) in ENGLISH_ENCODERS:
+        recipe = recipe | {"encoder": read_recipe("language")["encoder"], "retrieval_encoder": None}
+    if "decoder" in flags:  # a pretrained one of the language, which is to be used whole
+        recipe = {name: value for name, value in recipe.items() if name not in ("decoder_width", "decoder_layers")}
+    return {"entity_templates": ["{}"]} | recipe  # within English words, an encoder reads "Hut" and "Boot" as English
+
+
 def merge_settings(recipe: str | Path | None, flags: dict[str, Any]) -> dict[str, Any]:
     """Return the flags over the recipe, which by default is the paper's or the one for what the flags ask."""
     flags = {name: str(value) if isinstance(value, Path) else value for name, value in flags.items()}
-    usual = "stage_two" if flags.get("counterfactuals") else "adapt" if flags.get("model") else "paper"
-    settings = read_recipe(recipe or usual)
+    if "language" in flags:
+        flags["language"] = _own_tag(flags["language"])
+    new = "paper" if flags.get("language", "en") == "en" else "language"
+    settings = read_recipe(
+        recipe or ("stage_two" if flags.get("counterfactuals") else "adapt" if flags.get("model") else new)
+    )
+    if "language" in settings:
+        settings["language"] = _own_tag(settings["language"])
+    if (settings | flags).get("language", "en") != "en" and not flags.get("model", settings.get("model")):
+        settings = _for_other_language(settings, flags)
+    if "num_train_epochs" in flags:
+        settings.pop("least_steps", None)
     if flags.get("model", settings.get("model")):
         settings = {name: value for name, value in settings.items() if name not in STRUCTURE}
     elif "encoder" in flags or ("encoder" in settings and "retrieval_encoder" not in settings):

@@ -14,7 +14,6 @@ from nes_hf.features.noise import Noise, fuse
 from nes_hf.modeling.datastore import image_mark, text_mark
 from nes_hf.modeling.encoders import Encoder
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.storage import digest
 from nes_hf.preparation.indexing import cached_neighbours
@@ -126,7 +125,7 @@ class Preparer:
     def __call__(self, captions: list[str], images: list[str | None]) -> Examples | None:
         """None if no caption can be trained on."""
         model, arguments = self.model, self.arguments
-        texts = [ENGLISH.tidy(caption) for caption in captions] if arguments.tidy_captions else captions
+        texts = [model.memory.language.tidy(caption) for caption in captions] if arguments.tidy_captions else captions
         tokens = [
             row for start in range(0, len(texts), 8192) for row in model.processor.encode(texts[start : start + 8192])
         ]

@@ -9,7 +9,6 @@ from transformers import set_seed
 
 from nes_hf.data.captions import Caption, load_captions
 from nes_hf.data.pairs import Pair, read_pairs
-from nes_hf.data.synonym_lists import read_synonym_list
 from nes_hf.evaluation.benchmark import Benchmark, Item
 from nes_hf.evaluation.scoring import tally_captions
 from nes_hf.evaluation.tokenizer import needs_characters
@@ -21,15 +20,15 @@ from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.datastore import image_mark
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.modeling_nes import NesModel
-from nes_hf.modeling.objects import OBJECTS
 from nes_hf.modeling.parts import earlier_encoder
 from nes_hf.modeling.terms import TermList
 from nes_hf.modeling.writer import Options
+from nes_hf.parsing.language_tags import is_english
+from nes_hf.preparation.entities import find_entities
 from nes_hf.preparation.fitting import prepare_encoder
 from nes_hf.preparation.indexing import build_datastore
-from nes_hf.preparation.tagging import tag_terms
+from nes_hf.preparation.languages import check_language
 from nes_hf.training.arguments import NesArguments
 from nes_hf.training.assembly import assemble, make_vocabulary, open_decoder
 from nes_hf.training.batches import CaptionBatches
@@ -40,38 +39,45 @@ from nes_hf.training.trainer import NesTrainer, Validation
 
 logger = logging.getLogger(__name__)
 
+MOST_EPOCHS = 20  # to which `least_steps` may stretch a run
 
-def _new_terms(arguments: NesArguments, captions: list[str]) -> TermList:
-    return read_synonym_list(arguments.terms) if arguments.terms else tag_terms(captions, arguments.spacy_model)
+
+def _continued_model(
+    settings: dict[str, Any], arguments: NesArguments, captions: list[str], precision: str
+) -> NesModel:
+    model = load_model(str(arguments.model), device="cpu", settings=settings)
+    tag, known = model.config.language, model.memory.vocabulary.terms
+    check_language(captions, tag, is_named="language" in settings or not is_english(tag))
+    for encoder in (model.parts.encoder, model.parts.retrieval_encoder):
+        encoder.place(arguments.device, precision).check_reachable()
+    if adds_terms := arguments.terms or arguments.fresh_terms:
+        known |= find_entities(captions, tag, arguments.terms, arguments.spacy_model)[1]
+    if adds_terms or "entity_templates" in settings:
+        model.remember(vocabulary=make_vocabulary(known, model.config, model.parts.encoder))
+    return model
 
 
 def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str]) -> NesModel:
     precision = settings.get("encoder_precision", arguments.precision)
     if arguments.model:
-        model = load_model(arguments.model, device="cpu", settings=settings)
-        for encoder in (model.parts.encoder, model.parts.retrieval_encoder):
-            encoder.place(arguments.device, precision).check_reachable()
-        if arguments.terms or arguments.fresh_terms or "entity_templates" in settings:
-            new = _new_terms(arguments, captions) if arguments.terms or arguments.fresh_terms else TermList({})
-            model.remember(
-                vocabulary=make_vocabulary(model.memory.vocabulary.terms | new, model.config, model.parts.encoder)
-            )
-        return model
+        return _continued_model(settings, arguments, captions, precision)
     config = NesConfig.from_settings(**settings)
+    check_language(captions, config.language, is_named="language" in settings)
     shards = synthetic_shards(arguments) if config.encoder == STARTER else None
     if shards and (earlier := earlier_encoder(shards.settings["encoders"])):
         logger.warning("%s was made with an earlier starter's encoder, so %s is used.", shards.folder, earlier)
         config.encoder = earlier
     encoders = open_encoders(config.encoder, config.retrieval_encoder, arguments.device, precision)
-    decoder, terms = open_decoder(config.decoder), _new_terms(arguments, captions)
+    # A narrow decoder takes only English tokens from a pretrained one, which are of no use in another language.
+    decoder = open_decoder(config.decoder) if is_english(config.language) or not config.decoder_width else None
+    language, terms = find_entities(captions, config.language, arguments.terms, arguments.spacy_model)
     for encoder in encoders:
         encoder.text_tower = config.text_tower
-        prepare_encoder(encoder, captions)
+        prepare_encoder(encoder, captions, language)
     set_seed(arguments.seed)
     sample = captions[:: len(captions) // 200_000 + 1]
-    return assemble(
-        config, encoders, decoder, terms, list(map(ENGLISH.tidy, sample)) if arguments.tidy_captions else sample
-    )
+    sample = list(map(language.tidy, sample)) if arguments.tidy_captions else sample
+    return assemble(config, encoders, decoder, terms, sample, language)
 
 
 def _inherit_noise(model: NesModel, arguments: NesArguments) -> None:
@@ -88,14 +94,15 @@ def photo_validation(model: NesModel, pairs: list[Pair], arguments: NesArguments
         embed([pair.path for pair in pairs], images), [[image_mark(image)] for image in images]
     )
     items = [Item(Caption("", pair.image), pair.captions) for pair in pairs]
-    benchmark = Benchmark(items, OBJECTS, False, needs_characters([item.references[0] for item in items]))
+    by_character = needs_characters([item.references[0] for item in items])
+    benchmark = Benchmark(items, TermList({}), False, by_character, language=model.config.language)
 
     def validate() -> dict[str, float]:
         said, loss, tokens, size = [], 0.0, 0, arguments.per_device_eval_batch_size
         for start in range(0, len(pairs), size):
             said += [best.caption for best, *_ in model.describe(recalled[start : start + size], Options())]
             first = [
-                ENGLISH.tidy(pair.captions[0]) if arguments.tidy_captions else pair.captions[0]
+                model.memory.language.tidy(pair.captions[0]) if arguments.tidy_captions else pair.captions[0]
                 for pair in pairs[start : start + size]
             ]
             labels = pad_tokens(model.processor.encode(first), -100)[0][:, : arguments.max_caption_tokens]
@@ -169,7 +176,8 @@ def stage_one(settings: dict[str, Any], arguments: NesArguments) -> NesTrainer:
 
     steps_per_epoch = math.ceil(len(whole or ()) / arguments.step_size)
     if arguments.max_steps < 1:
-        arguments.max_steps = max(1, math.ceil(arguments.num_train_epochs * steps_per_epoch))
+        least = min(arguments.least_steps, MOST_EPOCHS * steps_per_epoch)
+        arguments.max_steps = max(1, least, math.ceil(arguments.num_train_epochs * steps_per_epoch))
     validate = photo_validation(model, pairs, arguments) if pairs else None
     for encoder in (model.parts.encoder, model.parts.retrieval_encoder):
         encoder.unload()

@@ -13,6 +13,7 @@ from nes_hf.features.photos import Pending
 from nes_hf.modeling.decoder import pad_tokens
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.judge import Description
+from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECT_NAMES
 from nes_hf.modeling.photos import PhotoSource, load_photo
 from nes_hf.modeling.terms import TermList
@@ -66,6 +67,16 @@ class Captioner(torch.nn.Module, ABC, Generic[Encoding]):
     def nouns(self) -> TermList:
         """The nouns that can be recognised in its captions."""
         return OBJECT_NAMES
+
+    @property
+    def language(self) -> str:
+        """The tag of the language that it writes."""
+        return "en"
+
+    @property
+    def checker(self) -> NesModel | None:
+        """The model that judges its captions, if it has one."""
+        return None
 
     @property
     def detector_name(self) -> str | None:

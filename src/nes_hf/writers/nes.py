@@ -14,7 +14,6 @@ from nes_hf.modeling.datastore import image_mark, text_mark
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import PhotoFeatures
 from nes_hf.modeling.judge import Description
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.photos import PhotoSource, load_photo
@@ -55,6 +54,16 @@ class NesCaptioner(Captioner[Recollection]):
     def nouns(self) -> TermList:
         """The model's terms, its datastore's, and COCO's objects."""
         return self.model.memory.nouns
+
+    @property
+    def language(self) -> str:
+        """The tag of the language that it was trained in."""
+        return self.model.config.language
+
+    @property
+    def checker(self) -> NesModel:
+        """The model itself."""
+        return self.model
 
     @property
     def detector_name(self) -> str:
@@ -121,9 +130,8 @@ class NesCaptioner(Captioner[Recollection]):
     def styled(self, caption: str) -> str:
         """Return the caption tidied, if the model was trained on tidied ones."""
         stages = self.model.parts.history.get("stages", [])
-        return (
-            ENGLISH.tidy(caption) if all(stage["settings"].get("tidy_captions", True) for stage in stages) else caption
-        )
+        is_tidy = all(stage["settings"].get("tidy_captions", True) for stage in stages)
+        return self.model.memory.language.tidy(caption) if is_tidy else caption
 
     def logits(self, encodings: Sequence[Recollection], ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """Return the decoder's logits after each photo's prefix and prompt."""

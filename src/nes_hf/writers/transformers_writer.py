@@ -17,17 +17,17 @@ from nes_hf.hub.loading import STARTER, as_checker, load_model, locate
 from nes_hf.modeling.claims import Check
 from nes_hf.modeling.configuration_nes import VerifyingSettings, WritingSettings
 from nes_hf.modeling.constraints import Constrained, Constraints, Spellings
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import PhotoFeatures
 from nes_hf.modeling.hub import split_revision
 from nes_hf.modeling.judge import Description, Judge
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.parts import HUB_OPTIONS
 from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.writer import NO_CANDIDATE, Draft, Options, Writer
-from nes_hf.parsing.claims import read_for
+from nes_hf.parsing.reading import read_for
 from nes_hf.writers.base import Captioner, Encoding
 
 logger = logging.getLogger(__name__)
@@ -133,6 +133,8 @@ class TransformersWriter(Captioner[Encoding], Writer):
                 raise
             logger.warning("The captions get no confidence. %s", error)
             return []
+        if not checker.memory.language.is_english:
+            raise NesError(f"The checker {self.checker_name} reads {checker.config.language}, and not English.")
         return [checker]
 
     @property
@@ -211,12 +213,12 @@ class TransformersWriter(Captioner[Encoding], Writer):
             if options.verify or options.tags:
                 flag = "--verify" if options.verify else "--tags"
                 raise NesError(f"{flag} needs a checker: name an NES model with --checker.")
-            return [_unread(encoding, options.constraints) for encoding in encodings]
+            return [_unread(encoding, options.constraints(ENGLISH)) for encoding in encodings]
         cached = CachedEncoding.of(checker)
         recalled = checker.memory.recall(cached.finish(list(map(cached.begin, photos))))
         drafts = checker.start_drafts(recalled, Options(verify=options.verify), photos)
         for draft, encoding in zip(drafts, encodings, strict=True):
-            draft.constraints, draft.encoding = options.constraints, encoding
+            draft.constraints, draft.encoding = options.constraints(ENGLISH), encoding
             draft.heed_corrections(checker.memory.language)
             draft.least_told = checker.config.least_told_chance
         return drafts

@@ -14,8 +14,9 @@ def column_types() -> dict[str, Any]:
     import pyarrow as pa
 
     text, number = pa.string(), pa.float64()
-    types = dict.fromkeys(("file_name", "caption", "mended"), text) | {"confidence": number}
+    types = dict.fromkeys(("file_name", "caption", "mended", "caption_en"), text) | {"confidence": number}
     types |= dict.fromkeys(("entities", "rejected_entities", "retrieved_captions", "tags", "doubtful"), pa.list_(text))
+    types |= dict.fromkeys(("tags_en", "unread"), pa.list_(text))
     types |= dict.fromkeys(("entity_scores", "noun_confidence", "attribute_confidence"), pa.map_(text, number))
     types["verified"] = pa.list_(pa.struct({"noun": text, "score": number, "boxes": pa.list_(pa.list_(number))}))
     types["taught_names"] = pa.list_(pa.struct({"name": text, "parent": text, "confidence": number}))

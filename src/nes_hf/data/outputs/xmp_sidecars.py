@@ -10,8 +10,11 @@ from pathlib import Path
 from nes_hf.data.outputs.base import Row
 from nes_hf.data.outputs.sidecars import NOTE, Sidecars, note_before
 from nes_hf.data.xmp import Sidecar, sidecar_path
+from nes_hf.data.xmp.alternatives import Alternatives, Versions
+from nes_hf.data.xmp.sidecar import ALT_TEXT, DESCRIPTION
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import checksum
+from nes_hf.parsing.language_tags import base_of
 
 LONGEST_ALT_TEXT = 250  # characters, by IPTC's standard
 
@@ -25,11 +28,30 @@ def _tag_key(tag: str) -> str:
     return re.sub(r"\W", "", tag.casefold())
 
 
+def _alternatives(sidecar: Sidecar, row: Row, earlier: Row | None, is_new: bool) -> dict[str, Alternatives]:
+    """The fields' versions, with our earlier texts in other languages. Captions in English alone need none."""
+    before, tag = earlier[NOTE] if earlier else {}, base_of(row.get("language", "en"))
+    if "language" not in row and "versions" not in before:
+        return {}
+    fields, was = {}, (earlier or {}).get("language", "en")
+    for name, ours in {
+        DESCRIPTION: not before.get("own") and before.get("text"),
+        ALT_TEXT: before.get("alt_text"),
+    }.items():
+        written = before.get("versions", {}).get(name, {})
+        fields[name] = field = Alternatives(sidecar.packet, name, written)
+        stays = (written if is_new else {}) | ({was: ours} if ours and (is_new or ours == field.default) else {})
+        for other in (other for other in stays if base_of(other) != tag):
+            field.keep(other, stays[other])
+    return fields
+
+
 class XmpSidecars(Sidecars):
     """`photo.jpg.xmp`, with the caption, alt text and tags beside all that it or its photo held.
 
     A row's note also has the `alt_text` and `tags` that it added, and the tags that the user ever `removed`. If it
-    made the file, it has that file's `crc`, and that of any `photo.xmp` which it `copied`.
+    made the file, it has that file's `crc`, and that of any `photo.xmp` which it `copied`. Once a caption is in
+    another language than English, the note has the `versions` that it wrote of each field, by their language.
     """
 
     adds_to_users_text = True  # since alt text and tags go beside it
@@ -75,6 +97,17 @@ class XmpSidecars(Sidecars):
         others = ((self.path / file_name).with_suffix(ending) for ending in (".xmp", ".XMP"))
         return [checksum(path) for path in others if path.is_file()]
 
+    def _settle(self, fields: dict[str, Alternatives], row: Row, note: Row, sidecar: Sidecar) -> dict[str, Versions]:
+        """Give the caption and the alt text their language."""
+        tag, replaces, is_held_back = row.get("language", "en"), self.existing == "replace", row.get("review")
+        for text in fields[DESCRIPTION].theirs(tag).values() if replaces and not is_held_back else ():
+            self.keep_replaced(row["file_name"], text)
+        caption, alt_text = ("", "") if is_held_back else (row["caption"], alt_text_of(row))
+        return {
+            DESCRIPTION: fields[DESCRIPTION].settle(tag, caption, note["own"], replaces),
+            ALT_TEXT: fields[ALT_TEXT].settle(tag, alt_text, "" if "alt_text" in note else sidecar.alt_text),
+        }
+
     def compose(self, row: Row, earlier: Row | None, takes_back: bool) -> Row:
         """Put the row's caption, alt text and tags in place of the earlier row's. Anyone else's always stay."""
         name, before = row["file_name"], earlier[NOTE] if earlier else {}
@@ -90,6 +123,7 @@ class XmpSidecars(Sidecars):
         if row.get("review") and is_new:
             self._composed[name] = None
             return row | {NOTE: note | {"text": ""}}
+        fields = _alternatives(sidecar, row, earlier, is_new)
         if note["text"] != sidecar.caption:
             sidecar.set_caption(note["text"])
         if not is_new:
@@ -97,6 +131,7 @@ class XmpSidecars(Sidecars):
         if sidecar.alt_text in ("", None if is_new else before.get("alt_text")):
             sidecar.set_alt_text("" if row.get("review") else alt_text_of(row))
             note["alt_text"] = sidecar.alt_text
+        note |= {"versions": self._settle(fields, row, note, sidecar)} if fields else {}
         tags = () if row.get("review") else row.get("tags", ())
         note["tags"] = sidecar.add_tags(tag for tag in tags if _tag_key(tag) not in note["removed"])
         if earlier or not row.get("review"):

@@ -11,6 +11,7 @@ from xml.parsers import expat
 from nes_hf.modeling.errors import NesError, loading
 
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+DEFAULT_LANGUAGE = "x-default"
 NAMESPACES = {
     "acdsee": "http://ns.acdsee.com/iptc/1.0/",
     "dc": "http://purl.org/dc/elements/1.1/",
@@ -103,7 +104,7 @@ def _text(item: Any) -> str:
 
 
 def _is_default(item: Any) -> bool:
-    return isinstance(item, minidom.Attr) or item.getAttribute("xml:lang").lower() in ("x-default", "")
+    return isinstance(item, minidom.Attr) or item.getAttribute("xml:lang").lower() in (DEFAULT_LANGUAGE, "")
 
 
 def _remove(node: Any) -> None:
@@ -219,16 +220,28 @@ class Packet:
         self.remove(name)
         self._write(self._create(name), text)
 
-    def set_text(self, name: str, text: str) -> None:
-        """Set a property's text in the default language, or with an empty one take that out. Other languages stay."""
+    def in_languages(self, name: str) -> dict[str, str]:
+        """Return a property's texts by their `xml:lang`, without the default one."""
+        items = (item for node in self._nodes(name) for item in _items(node) if not _is_default(item))
+        return {item.getAttribute("xml:lang"): _text(item) for item in items if _text(item)}
+
+    def set_text(self, name: str, text: str, language: str = DEFAULT_LANGUAGE) -> None:
+        """Set a property's text in one language, or with an empty one take that out. Other languages stay."""
+
+        def is_chosen(item: Any) -> bool:
+            return (
+                DEFAULT_LANGUAGE if _is_default(item) else item.getAttribute("xml:lang").lower()
+            ) == language.lower()
+
         if not clean(text):
-            self._rewrite(name, _is_default, "")
+            self._rewrite(name, is_chosen, "")
             return
         items = self._list(name, "Alt")
-        if not (default := next(filter(_is_default, _children(items, "li")), None)):
-            default = items.insertBefore(self.document.createElementNS(RDF, "rdf:li"), items.firstChild)
-        default.setAttribute("xml:lang", "x-default")
-        self._write(default, text)
+        if not (chosen := next(filter(is_chosen, _children(items, "li")), None)):
+            following = items.firstChild if language == DEFAULT_LANGUAGE else None
+            chosen = items.insertBefore(self.document.createElementNS(RDF, "rdf:li"), following)
+        chosen.setAttribute("xml:lang", language)
+        self._write(chosen, text)
 
     def _rewrite(self, name: str, chosen: Callable[[Any], bool], text: str) -> None:
         for node in self._nodes(name):

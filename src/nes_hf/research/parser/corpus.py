@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from nes_hf.data.captions import read_captions
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.parsing.parser import LONGEST, tokenize
 
 # How many sentences of each file are parsed.

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from nes_hf.data.captions import read_captions
-from nes_hf.modeling.language import by_ending
+from nes_hf.modeling.english import by_ending
 from nes_hf.modeling.terms import words_of
 from nes_hf.research.parser.corpus import SOURCES, Parsed
 

@@ -21,10 +21,10 @@ from nes_hf.features.photos import CachedEncoding
 from nes_hf.hub.loading import load_model, open_encoders
 from nes_hf.modeling.datastore import Datastore, text_mark
 from nes_hf.modeling.encoders import Encoder, Moments
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import vectors_of
 from nes_hf.modeling.hardware import choose_device, choose_dtype
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.lexicon import Lexicon
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.objects import OBJECTS

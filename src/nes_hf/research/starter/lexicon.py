@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nes_hf.features.embedding import embed_captions
 from nes_hf.modeling.encoders import Encoder
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.lexicon import Lexeme, NameTree
 
 _ITEM = re.compile(r"([^\[\]:]+?)(?: \[([^\[\]]+)])?")

@@ -12,8 +12,8 @@ from transformers import DynamicCache
 from nes_hf.modeling.agreement import repeats_noun
 from nes_hf.modeling.datastore import text_mark
 from nes_hf.modeling.decoder import CACHE, left_padded
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.features import PhotoFeatures
-from nes_hf.modeling.language import ENGLISH
 from nes_hf.modeling.memory import Recollection
 from nes_hf.modeling.modeling_nes import NesModel
 from nes_hf.modeling.terms import TermList, words_of
@@ -70,7 +70,7 @@ def paraphrase(model: NesModel, count: int, avoid: Iterable[str], seed: int = 0)
             for text in sample_captions(model, recalled):
                 if (
                     text.endswith(".")
-                    and not repeats_noun(text, model.memory.nouns)
+                    and not repeats_noun(text, model.memory.nouns, ENGLISH)
                     and (mark := text_mark(text)) not in taken
                 ):
                     taken.add(mark)

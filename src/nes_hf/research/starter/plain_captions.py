@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.terms import TermList
 
 Tagged = Sequence[tuple[str, str]]  # words in lower case, each with its Penn Treebank tag

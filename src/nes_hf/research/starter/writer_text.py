@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nes_hf.data.captions import Caption, read_captions
-from nes_hf.modeling.language import ENGLISH
+from nes_hf.modeling.english import ENGLISH
 from nes_hf.modeling.lexicon import Lexeme, lineage
 from nes_hf.modeling.terms import TermList, words_of
 from nes_hf.preparation.tagging import load_tagger

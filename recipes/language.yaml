@@ -1,0 +1,16 @@
+# A captioner in the language of its sentences, on a CPU. The default with --language.
+base: cpu
+encoder: google/siglip2-base-patch16-224
+least_steps: 2000
+
+sibling_share: 0.7
+query_noise: 0.5
+entity_dropout: 0.5
+entity_source: votes
+
+caption_from: candidates
+candidate_prompts: 3
+guidance_weight: 0.5
+repeat_penalty: 2.0
+least_tag_chance: 0.3
+encoder_precision: fastest
