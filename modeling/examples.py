@@ -22,6 +22,11 @@ class Example(NamedTuple):
     row: str = ""  # a digest of the corrected row, by which it is known if the edit is taken back
 
 
+def about(centre: torch.Tensor | None, photos: torch.Tensor) -> torch.Tensor:
+    """Return photos' vectors less that of everyday photos, if it is known, at unit length."""
+    return normalize(photos if centre is None else photos - centre, dim=-1)
+
+
 @dataclass(eq=False)
 class Examples:
     """The examples of all lessons. `centre` is the mean vector of everyday photos, where the encoder knows it."""
@@ -29,13 +34,10 @@ class Examples:
     rows: list[Example]
     centre: torch.Tensor | None = None
 
-    def _centred(self, photos: torch.Tensor) -> torch.Tensor:
-        return normalize(photos if self.centre is None else photos - self.centre, dim=-1)
-
     @cached_property
     def vectors(self) -> torch.Tensor:
         """The examples' vectors about the centre, (examples, width)."""
-        return self._centred(torch.stack([example.vector for example in self.rows]))
+        return about(self.centre, torch.stack([example.vector for example in self.rows]))
 
     def _beyond_usual(self, cosines: torch.Tensor, settings: LessonSettings) -> torch.Tensor:
         usual = settings.usual_photo_cosine if self.centre is None else 0.0
@@ -46,12 +48,12 @@ class Examples:
 
         The two nearest count together too, so that their backgrounds cancel. More would average to their kind.
         """
-        centred, own = self._centred(photos), self.vectors[list(rows)]
+        centred, own = about(self.centre, photos), self.vectors[list(rows)]
         cosines, nearest = (centred @ own.T).topk(min(2, len(own)))
         together = (centred * normalize(own[nearest].sum(1), dim=-1)).sum(1)
         return self._beyond_usual(torch.maximum(cosines[:, 0], together), settings)
 
     def denied(self, photo: torch.Tensor, settings: LessonSettings) -> list[str]:
         """Return what was taken out of the caption of the example that a photo is most like, if it is like enough."""
-        likeness, row = self._beyond_usual(self.vectors @ self._centred(photo), settings).max(0)
+        likeness, row = self._beyond_usual(self.vectors @ about(self.centre, photo), settings).max(0)
         return list(self.rows[int(row)].denied) if likeness >= settings.least_likeness else []

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -109,17 +109,19 @@ class Judge:
             draft.name_evidence = NameEvidence(draft.recalled, self.memory, self.memory.lexicon)
         return draft.name_evidence
 
+    @cached_property
+    def _everyday(self) -> dict[str, str | None]:
+        """A common noun such as "car", and one that is some thing's own name too, is judged as before elsewhere."""
+        taught, nouns = self.memory.taught_names, self.memory.nouns.forms
+        shared = [name for name in taught.rows if name in taught.own or name in nouns] if taught else []
+        return {name: self.memory.names.lookup(name) for name in shared}
+
     def _chance_of_names(self, draft: Draft, model: str | None = None) -> Callable[[str], float]:
         """A name that the detector has passed becomes likelier."""
         names, weights, taught = self.name_evidence(draft), self.settings.confidence or {}, self.memory.taught_names
         known = dict.fromkeys(taught.terms.forms if taught else (), self.settings.least_listed_chance)
         known |= {taught.names[row].name: chance for row, chance in draft.recalled.names if taught}
-        # A common noun such as "car", and one that is some thing's own name too, is judged as before in other photos.
-        everyday = {
-            name: self.memory.names.lookup(name)
-            for name in known
-            if taught and (name in taught.own or name in self.memory.nouns.forms)
-        }
+        everyday = self._everyday
         known = {name: chance for name, chance in known.items() if not everyday.get(name)}
         known |= {one.name: one.chance for one in draft.recalled.subjects if one.chance is not None}
         evidence = cache(lambda: self.evidence(draft))

@@ -15,12 +15,13 @@ from nes_hf.data.xmp.sidecar import ALT_TEXT, DESCRIPTION
 from nes_hf.modeling.judge import Description
 from nes_hf.modeling.lessons import Lesson
 from nes_hf.modeling.taught_names import Name
+from nes_hf.parsing.language_tags import strangers_among
 from nes_hf.parsing.reading import read_for
 from nes_hf.teaching.adding import add_lessons
 from nes_hf.writers import translating
 from nes_hf.writers.nes import NesCaptioner
 from nes_hf.writers.translating import Translation
-from nes_hf.writers.translator import Translator, default_translator, language_token
+from nes_hf.writers.translator import PROBE, Translator, default_translator, language_token
 
 T5, CAT = "google-t5/t5-small", ROOT / "tests" / "pictures" / "cat.jpg"
 
@@ -99,6 +100,7 @@ def test_defaults_and_the_flag_to_give_without_one(checkpoint, photos, cli):
         ("zh", [">>cmn_Hant<<", ">>cmn_Hans<<", ">>yue<<"], ">>cmn_Hans<<"),
         ("ar", ["arb_Arab", "ary_Arab"], "arb_Arab"),
         ("en", ["de_DE", "en_XX"], "en_XX"),
+        ("no", ["nno_Latn", "nob_Latn"], "nob_Latn"),
         ("ja", ["__ja__", "__jv__"], "__ja__"),
         ("pl", ["<2pl>", "<2pt>"], "<2pl>"),
         ("de", ["de", "<pad>", "__nl__"], None),
@@ -187,6 +189,7 @@ ENGLISH_TEXT, GERMAN_TEXT = "The children are playing in our garden.", "Die Kind
     [
         ({"default": ENGLISH_TEXT}, None, {"default": ENGLISH_TEXT, "de": "OURS"}),
         ({"default": GERMAN_TEXT}, None, {"default": GERMAN_TEXT}),
+        ({"default": "Anna in Paris"}, None, {"default": "Anna in Paris"}),
         ({"fr": "Rex"}, None, {"default": "Rex", "fr": "Rex", "de": "OURS"}),
         ({"default": ENGLISH_TEXT, "de_AT": "Oma"}, None, {"default": ENGLISH_TEXT, "de-AT": "Oma"}),
         ({"default": "Rex", "en": "Rex"}, "replace", {"default": "OURS", "en": "Rex", "de": "OURS"}),
@@ -204,6 +207,18 @@ def test_xmp_hides_none_of_the_users_captions(marking, checkpoint, model, photo,
     assert all(text in kept + str(texts_of(photo)) for text in theirs.values())
 
 
+@pytest.mark.parametrize(("theirs", "language"), [("de", None), ("zh-TW", "zh"), ("pt-PT", "pt-BR")])
+def test_replacing_a_caption_leaves_its_version_in_another_language(marking, checkpoint, photo, theirs, language):
+    with_texts(photo, **{"default": "Rex", theirs: "Rex"})
+    nes_hf.caption_photos(photo, checkpoint, format="xmp", language=language, existing="replace")
+    assert texts_of(photo)[theirs] == "Rex" != texts_of(photo)["default"] == texts_of(photo)[language or "en"]
+
+
+def test_short_english_captions_are_in_no_other_language_and_long_ones_are_not_welsh():
+    assert strangers_among(["A zebra.", "A pizza.", "A cat.", "Lasagna.", "Risotto."], "en").share == 0
+    assert all(strangers_among(PROBE, tag).language == "en" for tag in ("cy", "ga", "de", "zh"))
+
+
 def test_an_edit_in_one_language_outlasts_a_refresh(marking, checkpoint, photo):
     nes_hf.caption_photos(photo, checkpoint, format="xmp", language="de")
     with_texts(photo, de="Unser Rex.")
@@ -217,6 +232,12 @@ def test_an_edit_in_one_language_outlasts_a_refresh(marking, checkpoint, photo):
         ("Eine Katze liegt auf dem Sofa.", ["Eine Katze liegt auf dem Sofa."]),
         ("A cat. Un chat dort sur une table.", ["Un chat dort sur une table."]),
         ("一只猫。", ["一只猫。"]),
+        ("Un chat.", ["Un chat."]),
+        ("Ein Hund.", ["Ein Hund."]),
+        ("A cat. 狗。", ["狗。"]),
+        ("cat, kodak portra 400", []),
+        ("A cat. Felis catus.", []),
+        ("a woman, studio ghibli, makoto shinkai", []),
         ("A pangolin.", []),
         ("A salami pizza.", []),
         ("1girl, solo, long hair, kemonomimi", []),

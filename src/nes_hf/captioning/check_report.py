@@ -12,6 +12,7 @@ from nes_hf.data.inputs import Input
 from nes_hf.data.outputs import Row
 from nes_hf.data.pages import marked, page_head, thumbnail
 from nes_hf.modeling.storage import replacing
+from nes_hf.modeling.terms import UNSPACED
 
 SHOWN, SIDE = 500, 280
 _KEYS = {"file_name", "caption", "confidence", "noun_confidence", "attribute_confidence", "doubtful"}
@@ -51,6 +52,7 @@ def _doubted(row: Row) -> Iterator[tuple[int, int]]:
     for sentence in row.get("sentences") or [{"text": caption, "doubtful": row["doubtful"]}]:
         start = max(caption.find(sentence["text"], position), position)
         position, pattern = start + len(sentence["text"]), r"(?<![^\W_])\L<words>(?![^\W_])"
+        pattern = r"\L<words>" if UNSPACED.search(sentence["text"]) else pattern
         words = regex.finditer(pattern, caption, pos=start, endpos=position, words=sentence["doubtful"])
         yield from (word.span() for word in words if word[0])
 
@@ -60,6 +62,7 @@ def _article(row: Row, picture: str) -> str:
     mended = f'<p class="text"><b>Mended:</b> {_shown(row["caption"], row["mended"])}' if is_mended else ""
     chances = sorted((row["noun_confidence"] | row["attribute_confidence"]).items(), key=lambda item: item[1])
     listed = ", ".join(f"{escape(word)} {chance:.0%}" for word, chance in chances) or "Nothing in it could be checked."
+    listed += f"<br>Not in the model's language: {escape(' '.join(row['unread']))}" if row.get("unread") else ""
     return (
         f"<article><figure>{picture}<figcaption><small>{escape(row['file_name'])}</small></figcaption></figure>"
         f'<div><p class="text">{marked(row["caption"], _doubted(row))}{mended}'

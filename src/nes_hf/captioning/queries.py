@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from torch.nn.functional import logsigmoid, normalize
+from torch.nn.functional import logsigmoid
 
 from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.examples import about
 from nes_hf.modeling.memory import Memory
 from nes_hf.modeling.terms import TermList, check_length, words_of
 from nes_hf.parsing.language_tags import name_of
@@ -51,7 +52,7 @@ class Query:
 
     def _centred(self, photos: torch.Tensor) -> torch.Tensor:
         moments = self.memory.encoder.moments
-        return normalize(photos - moments.photo_mean, dim=-1) if moments else photos
+        return about(moments.photo_mean if moments else None, photos)
 
     def probes(self) -> torch.Tensor:
         """Return vectors (probes, width), near one of which the best photos lie."""

@@ -15,7 +15,7 @@ from nes_hf.evaluation.tokenizer import needs_characters
 from nes_hf.modeling.errors import NesError, without_login
 from nes_hf.modeling.photos import load_photo
 from nes_hf.modeling.storage import write_json
-from nes_hf.parsing.language_tags import ENGLISH_ENCODERS
+from nes_hf.parsing.language_tags import reads_only_english
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ def evaluate(
         raise NesError("Give --references with --predictions, or with --images for --model to caption.")
     if clip_score and not images:
         raise NesError("CLIPScore needs the photos: give --images.")
-    for metric in [*map(str.upper, java), *["CLIPScore with CLIP"] * (clip_score in ENGLISH_ENCODERS)]:
+    for metric in [*map(str.upper, java), *["CLIPScore with CLIP"] * reads_only_english(clip_score)]:
         benchmark.check_metric(metric)
     if benchmark.objects and not benchmark.has_instances:
         logger.warning(

@@ -1,6 +1,7 @@
 """What a user's edit of a caption says: the name that it puts in, and the things that it takes out."""
 
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import NamedTuple
 
 import regex
@@ -77,6 +78,7 @@ class _Reader:
     def _opens(self, word: _Word) -> bool:
         return self.new[: word.start].rstrip()[-1:] in ("", ".", "!", "?") and not word.before.endswith(".")
 
+    @cached_property
     def _chunks(self) -> list[list[_Word]]:
         """The runs of words that may be a thing with its describing words."""
         chunks: list[list[_Word]] = []
@@ -124,7 +126,7 @@ class _Reader:
 
     def _determiner(self, words: list[_Word]) -> str:
         """The word before a name and before any describing words that were left out of it."""
-        first = next(own for own in self._chunks() if own[0].start <= words[0].start <= own[-1].start)[0]
+        first = next(own for own in self._chunks if own[0].start <= words[0].start <= own[-1].start)[0]
         is_whole = first.start == words[0].start or not words[0].is_proper
         return first.before if is_whole and self.new[: first.start].rstrip()[-1:].isalpha() else ""
 
@@ -135,7 +137,7 @@ class _Reader:
 
     def name(self) -> list[_Word]:
         """The subject if it has a new word, or else a proper name that stands in for a thing."""
-        chunks = [self._trimmed(chunk) for chunk in self._chunks()]
+        chunks = [self._trimmed(chunk) for chunk in self._chunks]
         chunks = [own for own in chunks if own[1:] or not english.PICTURE_NOUNS.lookup(own[0].text)]
         chunks = [own for own in chunks if any(word.is_new or self._is_known(word) for word in own)]
         if chunks[1:] and chunks[1][0].is_proper and self._is_known(last := chunks[0][-1]) and not last.is_proper:

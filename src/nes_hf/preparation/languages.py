@@ -12,7 +12,7 @@ from tqdm import tqdm
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.language import Language
 from nes_hf.modeling.terms import TermList, is_unspaced, word_spans
-from nes_hf.parsing.language_tags import MOSTLY, base_of, has_spaces, name_of, strangers_among
+from nes_hf.parsing.language_tags import MOSTLY, base_of, has_spaces, name_of, stop_words, strangers_among
 from nes_hf.preparation.tagging import MOST_TERMS, load_tagger, tagged_sample
 
 logger = logging.getLogger(__name__)
@@ -86,21 +86,12 @@ def first_nouns(sentences: Sequence[str], language: Language) -> list[str]:
     return found
 
 
-def _stop_words(tag: str) -> set[str]:
-    from spacy.util import get_lang_class
-
-    try:
-        return set(get_lang_class(base_of(tag)).Defaults.stop_words)
-    except ImportError:  # spaCy has not heard of the language
-        return set()
-
-
 def _untagged(captions: Sequence[str], tag: str) -> Iterator[list[Word]]:
     """Every word but the stop words passes for a noun."""
-    stop_words = _stop_words(tag)
+    plain = stop_words(tag)
     for caption in captions:
         texts = [caption[start:end] for start, end in word_spans(caption)]
-        yield [Word(text, text, "X" if text.lower() in stop_words else "NOUN") for text in texts]
+        yield [Word(text, text, "X" if text.lower() in plain else "NOUN") for text in texts]
 
 
 class _Counts:

@@ -16,7 +16,7 @@ from nes_hf.modeling.datastore import INDEX_KINDS
 from nes_hf.modeling.errors import NesError, loading
 from nes_hf.modeling.hardware import choose_device, choose_dtype
 from nes_hf.modeling.hub import without_secrets
-from nes_hf.parsing.language_tags import ENGLISH_ENCODERS, is_english, language_tag
+from nes_hf.parsing.language_tags import is_english, language_tag, reads_only_english
 
 
 def mixed_precision_flags(device: torch.device, precision: str) -> dict[str, bool]:
@@ -139,18 +139,23 @@ SWITCHES = {name for name, kind in _TYPES.items() if kind in (bool, bool | None)
 NUMBERS = {name for name, kind in _TYPES.items() if kind in (int, float, int | None, float | None)}
 
 
+# What a decoder that already knows the language takes, in place of the settings of a new one.
+PRETRAINED = {"decoder_width": None, "decoder_layers": None, "vocabulary_size": None, "learning_rate": 2e-4}
+
+
 def _own_tag(typed: object) -> str:
     return "en" if is_english(tag := language_tag(typed)) else tag
 
 
 def _for_other_language(recipe: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """A recipe without what in it is for English alone."""
-    if english := [flags[role] for role in ("encoder", "retrieval_encoder") if flags.get(role) in ENGLISH_ENCODERS]:
+    usual = read_recipe("language")
+    if english := [flags[role] for role in ("encoder", "retrieval_encoder") if reads_only_english(flags.get(role))]:
         raise NesError(f"The encoder {english[0]} reads only English. Leave it out, or give one such as SigLIP 2.")
-    if recipe.get("encoder", NesConfig.encoder) in ENGLISH_ENCODERS:
-        recipe = recipe | {"encoder": read_recipe("language")["encoder"], "retrieval_encoder": None}
-    if "decoder" in flags:  # a pretrained one of the language, which is to be used whole
-        recipe = {name: value for name, value in recipe.items() if name not in ("decoder_width", "decoder_layers")}
+    if reads_only_english(recipe.get("encoder", NesConfig.encoder)):
+        recipe = recipe | {"encoder": usual["encoder"], "retrieval_encoder": None}
+    if flags.get("decoder", recipe.get("decoder")) not in (None, usual["decoder"], NesConfig.decoder):
+        recipe = recipe | {name: value for name, value in PRETRAINED.items() if recipe.get(name) == usual[name]}
     return {"entity_templates": ["{}"]} | recipe  # within English words, an encoder reads "Hut" and "Boot" as English
 
 

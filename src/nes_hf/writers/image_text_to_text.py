@@ -165,7 +165,7 @@ class ImageTextToText(TransformersWriter[PromptedPhoto]):
         return Prepared(load_photo(photo, SIDE), photo)
 
     def encode_prepared(self, prepared: Sequence[Prepared]) -> list[PromptedPhoto]:
-        """Run the vision tower, and leave nothing in the cache."""
+        """Run its own vision tower, whose output for one use is not worth caching."""
         encodings = [PromptedPhoto(one.photo) for one in prepared if one.photo]
         for encoding in () if self.redoes_whole_batch else encodings:
             encoding.features = self._features(encoding)

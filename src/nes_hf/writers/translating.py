@@ -1,5 +1,6 @@
 """Putting judged captions and their tags into another language, so that they stay true and keep their taught names."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,7 +10,7 @@ import torch
 
 from nes_hf.features.photos import CachedEncoding
 from nes_hf.modeling.english import ENGLISH
-from nes_hf.modeling.errors import NesError
+from nes_hf.modeling.errors import NesError, printable
 from nes_hf.modeling.judge import Description
 from nes_hf.modeling.photos import PhotoSource
 from nes_hf.modeling.taught_names import NameTerms
@@ -17,6 +18,8 @@ from nes_hf.modeling.terms import words_of
 from nes_hf.parsing.language_tags import base_of, language_tag, name_of
 from nes_hf.writers.base import Captioner
 from nes_hf.writers.translator import PROBE, Translator
+
+logger = logging.getLogger(__name__)
 
 MOST_LOSS = 4.5  # logits by which a translation may fit its photo worse than its original does
 STAND_INS = (("Zorbo", "Quexa", "Vimbu", "Jolko"), ("X17", "X28", "X39", "X46"))  # which translators leave alone
@@ -102,12 +105,13 @@ class Translation:
         return bool(before - after <= MOST_LOSS * self.judge.memory.temperature)
 
     def _sentence(self, text: str, names: NameTerms, photo: torch.Tensor | None) -> str:
-        """The first translation that fits. Failing that it is the taught names alone, or the sentence as it was."""
+        """The first translation that fits, or else the sentence as it was."""
         for source in self._sources(text, names, photo is not None):
             for beam in self.translator([source.text])[0]:
                 if (restored := source.restored(beam)) and self._fits(source.text, beam, photo):
                     return restored
-        return f"{', '.join(found)}." if (found := names.find(text)) else text
+        logger.warning("No translation of %r is sound, so it stays as it is.", printable(text))
+        return text
 
     def _tag(self, tag: str, names: NameTerms, photo: torch.Tensor | None) -> str | None:
         if names.lookup(tag):
@@ -130,6 +134,8 @@ class Translation:
         for one, own, photo in zip(described, sentences, seen, strict=True):
             caption = " ".join(self._sentence(text, names, photo) for text in own)
             rows.append({"caption": caption, f"caption_{ending}": one.caption})
+            if caption == one.caption and not names.lookup(caption):
+                rows[-1]["language"] = self.translator.source
             if one.tags is not None:
                 tags = dict.fromkeys(filter(None, (self._tag(tag, names, photo) for tag in one.tags)))
                 rows[-1] |= {"tags": list(tags), f"tags_{ending}": one.tags}

@@ -25,7 +25,7 @@ DEFAULTS = (
     | {code: f"Helsinki-NLP/opus-mt-en-{code}" for code in _OPUS.split()}
     | {code: f"Helsinki-NLP/opus-mt-tc-big-en-{code}" for code in _OPUS_BIG.split()}
     | dict.fromkeys(("hr", "pl", "sl"), "Helsinki-NLP/opus-mt-en-sla")
-    | dict.fromkeys(("bn", "fa", "ja", "ko", "ms", "no", "sr", "sw", "ta", "th"), "facebook/m2m100_418M")
+    | dict.fromkeys(("bn", "fa", "ja", "ko", "ms", "nb", "no", "sr", "sw", "ta", "th"), "facebook/m2m100_418M")
 )
 
 
@@ -47,7 +47,8 @@ def language_token(tag: str, tokens: Iterable[str]) -> str | None:
     }
     # Models differ in whether they name Chinese or Mandarin, and Arabic or its standard form.
     codes = {langcodes.standardize_tag(code, macro=True): token for code, token in codes.items()}
-    own = [code for code in codes if base_of(code) == base_of(langcodes.standardize_tag(tag, macro=True))]
+    wanted = ("nb", "no") if base_of(tag) in ("nb", "no") else (base_of(tag),)  # both are written for Bokmål
+    own = [code for code in codes if base_of(code) in wanted]
     return codes[min(own, key=lambda code: langcodes.tag_distance(tag, code))] if own else None
 
 

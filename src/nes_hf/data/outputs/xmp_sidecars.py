@@ -14,14 +14,15 @@ from nes_hf.data.xmp.alternatives import Alternatives, Versions
 from nes_hf.data.xmp.sidecar import ALT_TEXT, DESCRIPTION
 from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.storage import checksum
-from nes_hf.parsing.language_tags import base_of
+from nes_hf.parsing.language_tags import is_english, is_same_language
 
 LONGEST_ALT_TEXT = 250  # characters, by IPTC's standard
 
 
 def alt_text_of(row: Row) -> str:
     """Return a row's caption, as short as alt text has to be."""
-    return textwrap.shorten(row["caption"], LONGEST_ALT_TEXT, placeholder="…")
+    by_words = textwrap.shorten(row["caption"], LONGEST_ALT_TEXT, placeholder="…")
+    return row["caption"][: LONGEST_ALT_TEXT - 1] + "…" if by_words == "…" else by_words
 
 
 def _tag_key(tag: str) -> str:
@@ -30,8 +31,9 @@ def _tag_key(tag: str) -> str:
 
 def _alternatives(sidecar: Sidecar, row: Row, earlier: Row | None, is_new: bool) -> dict[str, Alternatives]:
     """The fields' versions, with our earlier texts in other languages. Captions in English alone need none."""
-    before, tag = earlier[NOTE] if earlier else {}, base_of(row.get("language", "en"))
-    if "language" not in row and "versions" not in before:
+    before, tag = earlier[NOTE] if earlier else {}, row.get("language", "en")
+    marked = (other for name in (DESCRIPTION, ALT_TEXT) for other in sidecar.packet.in_languages(name))
+    if "language" not in row and "versions" not in before and all(map(is_english, marked)):
         return {}
     fields, was = {}, (earlier or {}).get("language", "en")
     for name, ours in {
@@ -41,7 +43,7 @@ def _alternatives(sidecar: Sidecar, row: Row, earlier: Row | None, is_new: bool)
         written = before.get("versions", {}).get(name, {})
         fields[name] = field = Alternatives(sidecar.packet, name, written)
         stays = (written if is_new else {}) | ({was: ours} if ours and (is_new or ours == field.default) else {})
-        for other in (other for other in stays if base_of(other) != tag):
+        for other in (other for other in stays if not is_same_language(other, tag)):
             field.keep(other, stays[other])
     return fields
 
@@ -50,7 +52,7 @@ class XmpSidecars(Sidecars):
     """`photo.jpg.xmp`, with the caption, alt text and tags beside all that it or its photo held.
 
     A row's note also has the `alt_text` and `tags` that it added, and the tags that the user ever `removed`. If it
-    made the file, it has that file's `crc`, and that of any `photo.xmp` which it `copied`. Once a caption is in
+    made the file, it has that file's `crc`, and that of any `photo.xmp` which it `copied`. Once a sidecar has
     another language than English, the note has the `versions` that it wrote of each field, by their language.
     """
 

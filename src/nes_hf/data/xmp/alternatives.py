@@ -1,7 +1,7 @@
 """A text field's versions in several languages, of which a caption takes only its own."""
 
 from nes_hf.data.xmp.packet import Packet, clean
-from nes_hf.parsing.language_tags import base_of, other_language
+from nes_hf.parsing.language_tags import is_same_language, other_language
 
 Versions = dict[str, str]  # texts by their xml:lang
 
@@ -15,18 +15,18 @@ class Alternatives:
 
     def theirs(self, tag: str) -> Versions:
         """Return the user's versions in a language, other than a copy of the default text."""
-        own = ((other, text) for other, text in self.before.items() if base_of(other) == base_of(tag))
+        own = ((other, text) for other, text in self.before.items() if is_same_language(other, tag))
         return {other: text for other, text in own if text not in (self.written.get(other), self.default)}
 
     def is_foreign(self, text: str, tag: str) -> bool:
         """Return whether a user's text is in another language: by the version that repeats it, or else plainly."""
         if marked := [other for other, own in self.before.items() if own == text]:
-            return base_of(tag) not in map(base_of, marked)
+            return not any(is_same_language(other, tag) for other in marked)
         return bool(other_language(text, tag))
 
     def keep(self, tag: str, text: str) -> None:
         """Have a text of ours stay in its language, unless the field has one in that."""
-        if text and base_of(tag) not in map(base_of, self.before):
+        if text and not any(is_same_language(other, tag) for other in self.before):
             self.before[tag] = self.written[tag] = text
 
     def settle(self, tag: str, line: str, users_part: str, replaces: bool = False) -> Versions:
@@ -36,7 +36,7 @@ class Alternatives:
         """
         default = next(iter(self.packet.values(self.name)), "")
         for other, text in self.before.items():
-            if base_of(other) != base_of(tag):
+            if not is_same_language(other, tag):
                 self.packet.set_text(self.name, text, other)
         if self.theirs(tag) and not (replaces and line):
             self.written.pop(tag, None)
