@@ -132,10 +132,11 @@ class ClaimScales:
         evidence = evidence.among([entry.entities for entry in nearest])
 
         def chance(claim: Claim) -> float:
-            if claim.kind != "rare_noun":
+            if claim.kind != "rare_noun" and self.settings.confidence:
                 return self._noun_chance(evidence, claim.term)
-            # No retrieved caption can have it, so it goes by its share of the photo beside the known nouns.
-            return math.exp(max(evidence.fit(self.memory.vectors_of([claim.term]))[:2]))
+            # With no weights, either is enough: its share of the captions, or of a region beside the known nouns.
+            seen = math.exp(max(evidence.fit(self.memory.vectors_of([claim.term]))[:2]))
+            return max(seen, evidence.wide[self.memory.object_of(claim.term) or claim.term])
 
         return [{claim: chance(claim) for claim in own.claims if claim.kind in THINGS} for own in readings]
 

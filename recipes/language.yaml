@@ -13,4 +13,5 @@ candidate_prompts: 3
 guidance_weight: 0.5
 repeat_penalty: 2.0
 least_tag_chance: 0.3
+unfitted_doubt: 0.02
 encoder_precision: fastest

@@ -126,6 +126,20 @@ def test_nothing_stale_stays_beside_a_photo(page, photos, captioner, monkeypatch
     expect(page.locator(".said")).to_contain_text("cat")
 
 
+def test_the_caption_comes_in_the_chosen_language_above_the_english(page, photos, monkeypatch):
+    def choose(name):
+        page.get_by_label("Language", exact=True).click()
+        page.get_by_role("option", name=name, exact=True).click()
+
+    monkeypatch.setattr("nes_hf.writers.translating.Translator", tiny.MarkingTranslator)
+    show(page, photos[0], "dog")
+    english = page.locator(".said").inner_text()
+    choose("German")
+    expect(page.locator(".said")).to_have_text([f"de {english}", english])
+    choose("English")
+    expect(page.locator(".said")).to_have_text([english])
+
+
 def test_words_names_and_verifying(page, photos):
     show(page, photos[0], "dog")
     expect(page.locator(".said [class]").first).to_have_text("dog")

@@ -93,6 +93,7 @@ def test_it_writes_its_language_with_entities_and_tags_in_that(trained, folder, 
     tag, model = trained
     status, output, _ = cli("caption", folder, "--model", model, "--tags", 3, "--language", tag)
     rows = {row["file_name"]: row for row in rows_of(output)}
+    assert "\\u" not in output and not output.isascii()
     assert status == 0 and {row["language"] for row in rows.values()} == {tag}
     found = [(rows[f"{number}.png"], noun(thing)) for number, (thing, _) in enumerate(scenes(tag), 1)]
     assert all(set(words_of(row["caption"])) <= set(words_of(" ".join(captions(tag)))) for row, _ in found)

@@ -34,22 +34,9 @@ def german():
         pytest.skip(f"{T5} cannot be downloaded: {error}")
 
 
-class Marking:
-    """A translator that only marks each text with its language."""
-
-    def __init__(self, name, source, target, device):
-        self.name, self.source, self.target = "marking", source, target
-
-    def __call__(self, texts):
-        return [
-            [text.replace("Photo: ", "Photo: " + self.target) if ":" in text else f"{self.target} {text}"]
-            for text in texts
-        ]
-
-
 @pytest.fixture
 def marking(monkeypatch, quick_load):
-    monkeypatch.setattr(translating, "Translator", Marking)
+    monkeypatch.setattr(translating, "Translator", tiny.MarkingTranslator)
 
 
 def test_the_row_has_the_translation_and_the_english_beside_it(german, checkpoint, photos, cli):

@@ -247,3 +247,16 @@ def write_chat_captioner(folder):
     model = tf.Idefics3ForConditionalGeneration(config)
     model.generation_config.update(**ends, suppress_tokens=[config.image_token_id])
     return save(folder, model, processor)
+
+
+class MarkingTranslator:
+    """A translator that only marks each text with its language."""
+
+    def __init__(self, name, source, target, device):
+        self.name, self.source, self.target = "marking", source, target
+
+    def __call__(self, texts):
+        return [
+            [text.replace("Photo: ", "Photo: " + self.target) if ":" in text else f"{self.target} {text}"]
+            for text in texts
+        ]

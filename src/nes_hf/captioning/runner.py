@@ -1,6 +1,5 @@
 """The one runner: it takes a job's photos to any output, and goes on where an earlier run stopped."""
 
-import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from nes_hf.data.destinations import started_over
 from nes_hf.data.inputs import PhotoSet
 from nes_hf.data.outputs import Output, Row, Sidecars
 from nes_hf.data.outputs.base import flat
+from nes_hf.data.outputs.json_lines import print_rows
 from nes_hf.features.processes import Processes
 from nes_hf.modeling.errors import NesError
 
@@ -49,7 +49,7 @@ def _print_rows(results: Iterable[Result], sets: Sequence[PhotoSet], summary: Su
         rows = flat(entry.row for entry in result.entries if entry.row)
         summary.take(result, sets[result.source])
         # Everything outside ASCII is escaped, control codes included.
-        sys.stdout.write("".join(json.dumps(row) + "\n" for row in rows))
+        print_rows(rows)
         sys.stdout.flush()
         if watch:
             watch(rows)

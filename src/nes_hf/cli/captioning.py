@@ -105,9 +105,10 @@ def add_search_flags(parser: ArgumentParser) -> None:
 def search_command(**flags: Any) -> int:
     """Find photos in a folder, by words or by a photo."""
     from nes_hf.captioning.search import search_photos
+    from nes_hf.data.outputs.json_lines import print_rows
 
     found = search_photos(query=" ".join(flags.pop("query", ())), **flags)
-    sys.stdout.write("".join(json.dumps(row) + "\n" for row in found.rows))
+    print_rows(found.rows)
     return 1 if found.skipped else 0
 
 

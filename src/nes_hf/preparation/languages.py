@@ -132,17 +132,22 @@ class _Counts:
         common = USUAL_ARTICLE * overall.total()
         return {noun: word for noun, word, count in usual if word and count >= least and overall[word] >= common}
 
-    def _is_run_together(self, word: str, nouns: frozenset[str], followers: frozenset[str]) -> bool:
-        """Whether a segmenter has joined a commoner noun to the verb or the particle after it."""
-        parts = ((word[:cut], word[cut:]) for cut in range(1, len(word) if is_unspaced(word) else 0))
-        count = self.tags[word].total()
-        return any(noun in nouns and rest in followers and self.tags[noun].total() > count for noun, rest in parts)
+    def _is_run_together(
+        self, word: str, nouns: frozenset[str], leaders: frozenset[str], followers: frozenset[str]
+    ) -> bool:
+        """Whether a segmenter has joined a commoner noun to the measure word before it, or the word after it."""
+        parts = [(word[:cut], word[cut:]) for cut in range(1, len(word) if is_unspaced(word) else 0)]
+        within = [
+            *(first for first, last in parts if last in followers),
+            *(last for first, last in parts if first in leaders),
+        ]
+        return any(noun in nouns and self.tags[noun].total() > self.tags[word].total() for noun in within)
 
     def terms(self, least: int) -> TermList:
         """The commonest nouns. Without spaces, one is left out that mostly stands within verbs and particles."""
         nouns = frozenset(word for word in self.mostly(*NOUNS) if word[1:] or is_unspaced(word))
-        followers = self.mostly("VERB", "PART", "ADP")
-        nouns -= {word for word in nouns if self._is_run_together(word, nouns, followers)}
+        leaders, followers = self.mostly("NUM"), self.mostly("VERB", "PART", "ADP")
+        nouns -= {word for word in nouns if self._is_run_together(word, nouns, leaders, followers)}
         others = [(word, own.total()) for word, own in self.tags.items() if word in followers and is_unspaced(word)]
         paradigms = self.paradigms(nouns)
         counts = Counter({lemma: sum(self.tags[form].total() for form in own) for lemma, own in paradigms.items()})

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nes_hf.data.destinations import set_aside
@@ -10,6 +11,16 @@ from nes_hf.data.outputs.base import LineOutput, Output, Row, encode_text
 from nes_hf.modeling.errors import NesError
 
 _ROW_START = b'{"file_name": '
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    """Write rows to standard output, with the letters of any language as they are where it takes UTF-8."""
+    is_plain = (sys.stdout.encoding or "").lower() != "utf-8"
+    for line in (json.dumps(row, ensure_ascii=is_plain) for row in rows):
+        shown = (
+            line if line.isprintable() else "".join(one if one.isprintable() else json.dumps(one)[1:-1] for one in line)
+        )
+        sys.stdout.write(shown + "\n")
 
 
 class JsonLines(LineOutput):
