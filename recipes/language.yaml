@@ -10,6 +10,7 @@ entity_source: votes
 
 caption_from: candidates
 candidate_prompts: 3
+retrieved_candidates: 0  # a corpus has typing errors and notes, which are not to be captions
 guidance_weight: 0.5
 repeat_penalty: 2.0
 least_tag_chance: 0.3

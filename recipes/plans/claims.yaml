@@ -1,0 +1,348 @@
+# Both papers' headline claims, on the starter's encoder with a pretrained decoder. docs/results.md describes ${data}.
+# Every row reads as many captions. Each system's noise, entities and alpha come from its table on coco/tune.
+variables: {captions: 30000, decoder: distilbert/distilgpt2, lora_rank: 32, trial: 0.2, synonyms: null}
+
+corpora:  # each begins with the captions whose photos we have
+  flickr:
+    captions: "${data}/flickr30k/train_captions.jsonl.gz"
+    first: "${data}/flickr30k/pairs/captions.json"
+    count: "${captions}"
+  coco: {captions: "${data}/coco/train_captions.jsonl.gz", first: "${data}/coco/pairs/captions.json", count: "${captions}"}
+synthetic:  # real photos stand in for Stable Diffusion's
+  flickr_photos: {model: starter, captions: "${data}/flickr30k/pairs/captions.json", images: "${data}/flickr30k/pairs/images"}
+  coco_photos: {model: starter, captions: "${data}/coco/pairs/captions.json", images: "${data}/coco/pairs/images"}
+datastores:
+  coco_text: {captions: "@coco", model: starter, settings: {text_tower: exact}}
+
+runs:
+  ifcap: &ifcap
+    recipe: baselines/ifcap
+    captions: "@flickr"
+    encoder: starter
+    encoder_precision: fastest
+    text_tower: exact
+    decoder: "${decoder}"
+    decoder_width: null
+    decoder_layers: null
+    lora_rank: "${lora_rank}"
+    vocabulary_size: 8192
+    mapper_layers: 2
+    mapper_heads: 8
+    prefix_length: 10
+    suppression_threshold: 0.5
+    key_entities: 3
+    key_probability: 0.2
+    num_train_epochs: 1
+    per_device_train_batch_size: 32
+    weight_decay: 0.01
+    save_steps: 100
+    input_noise: 4.0
+  viecap: &viecap {<<: *ifcap, recipe: baselines/viecap, input_noise: 1.0}
+  decap: &decap {<<: *ifcap, recipe: baselines/decap, input_noise: 0.0}
+  nes_text: &nes_text {<<: *ifcap, recipe: baselines/nes}
+  nes: &nes {<<: *nes_text, synthetic: "@flickr_photos"}
+  unsuppressed: &unsuppressed {<<: *nes, suppression: none}
+  retrieval_only: {<<: *unsuppressed, fusion: text}
+
+  # The other readings of equation 8.
+  nes_heads: {<<: *nes, suppressed_unit: head, suppression: proportional}
+  nes_dimensions: {<<: *nes, suppressed_unit: dimension, suppression: top_k}
+  nes_tokens: {<<: *nes, suppressed_unit: token, suppression: proportional}
+
+  # Two more seeds for NES against IFCap, and for suppression.
+  ifcap_2: {<<: *ifcap, seed: 2}
+  ifcap_3: {<<: *ifcap, seed: 3}
+  nes_2: {<<: *nes, seed: 2}
+  nes_3: {<<: *nes, seed: 3}
+  unsuppressed_2: {<<: *unsuppressed, seed: 2}
+  unsuppressed_3: {<<: *unsuppressed, seed: 3}
+
+  coco_ifcap: {<<: *ifcap, captions: "@coco"}
+  coco_viecap: {<<: *viecap, captions: "@coco"}
+  coco_decap: {<<: *decap, captions: "@coco"}
+  coco_nes: {<<: *nes, captions: "@coco", synthetic: "@coco_photos"}
+
+  # Three short trials of each system's noise, and a fourth where the highest did best.
+  ifcap_low: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 0.5}
+  ifcap_mid: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 1.0}
+  ifcap_high: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 2.0}
+  ifcap_highest: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 4.0}
+  viecap_low: {<<: *viecap, num_train_epochs: "${trial}", input_noise: 0.5}
+  viecap_mid: {<<: *viecap, num_train_epochs: "${trial}", input_noise: 1.0}
+  viecap_high: {<<: *viecap, num_train_epochs: "${trial}", input_noise: 2.0}
+  decap_low: {<<: *decap, num_train_epochs: "${trial}", input_noise: 0.0}
+  decap_mid: {<<: *decap, num_train_epochs: "${trial}", input_noise: 0.3}
+  decap_high: {<<: *decap, num_train_epochs: "${trial}", input_noise: 1.0}
+  nes_low: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 0.5}
+  nes_mid: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 1.0}
+  nes_high: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 2.0}
+  nes_highest: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 4.0}
+
+  # See or Guess. COCO's pairs have 9,115 captions, which each row reads 3.3 times.
+  clipcap:
+    <<: *viecap
+    recipe: baselines/clipcap
+    captions: "${data}/coco/pairs/captions.json"
+    images: "${data}/coco/pairs/images"
+    num_train_epochs: 3.3
+  control: &stage_two {recipe: stage_two, model: "@clipcap", counterfactuals: "@masked_pairs", alpha: 1.0, num_train_epochs: 1}
+  objl: {<<: *stage_two, loss: objl, alpha: 0.8}
+  objmlm: {<<: *stage_two, loss: objmlm, alpha: 0.8}
+  te: {<<: *stage_two, loss: te, alpha: 0.8}
+  nde: {<<: *stage_two, loss: nde, alpha: 0.8}
+  objl_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.95}
+  objl_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.7}
+  objmlm_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objmlm, alpha: 0.95}
+  objmlm_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: objmlm, alpha: 0.7}
+  te_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: te, alpha: 0.95}
+  te_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: te, alpha: 0.7}
+  nde_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: nde, alpha: 0.95}
+  nde_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: nde, alpha: 0.7}
+  control_trial: {<<: *stage_two, num_train_epochs: "${trial}"}
+
+counterfactuals:
+  masked_tune:
+    model: "@clipcap"
+    captions: "${data}/coco/tune/captions.json"
+    images: "${data}/coco/tune/images"
+    instances: "${data}/coco/tune/instances.json"
+  masked_pairs:
+    model: "@clipcap"
+    captions: "${data}/coco/pairs/captions.json"
+    images: "${data}/coco/pairs/images"
+    instances: "${data}/coco/pairs/instances.json"
+  masked_dev:
+    model: "@clipcap"
+    captions: "${data}/coco/dev/captions.json"
+    images: "${data}/coco/dev/images"
+    instances: "${data}/coco/dev/instances.json"
+
+benchmarks:
+  tune:
+    references: "${data}/coco/tune/captions.json"
+    images: "${data}/coco/tune/images"
+    instances: "${data}/coco/tune/instances.json"
+    synonyms: "${synonyms}"
+  dev:
+    references: "${data}/coco/dev/captions.json"
+    images: "${data}/coco/dev/images"
+    instances: "${data}/coco/dev/instances.json"
+    synonyms: "${synonyms}"
+  things: {labels: "${data}/things/dev/labels.json", images: "${data}/things/dev/images"}
+  masked_tune: {counterfactuals: "@masked_tune"}
+  masked: {counterfactuals: "@masked_dev"}
+
+tables:
+  noise:
+    benchmarks: [tune]
+    rows:
+      IFCap, 0.5: "@ifcap_low"
+      IFCap, 1: "@ifcap_mid"
+      IFCap, 2: "@ifcap_high"
+      IFCap, 4: "@ifcap_highest"
+      ViECap, 0.5: "@viecap_low"
+      ViECap, 1: "@viecap_mid"
+      ViECap, 2: "@viecap_high"
+      DeCap, 0: "@decap_low"
+      DeCap, 0.3: "@decap_mid"
+      DeCap, 1: "@decap_high"
+      NES from text, 0.5: "@nes_low"
+      NES from text, 1: "@nes_mid"
+      NES from text, 2: "@nes_high"
+      NES from text, 4: "@nes_highest"
+  alpha:
+    benchmarks: [masked_tune, tune]
+    rows:
+      Control: "@control_trial"
+      ObjL 0.95: "@objl_weak"
+      ObjL 0.7: "@objl_strong"
+      ObjMLM 0.95: "@objmlm_weak"
+      ObjMLM 0.7: "@objmlm_strong"
+      TE 0.95: "@te_weak"
+      TE 0.7: "@te_strong"
+      NDE 0.95: "@nde_weak"
+      NDE 0.7: "@nde_strong"
+  entities:  # three values of each system's one setting at inference
+    benchmarks: [tune]
+    rows:
+      IFCap, 5 votes: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 5}}
+      IFCap, 4 votes: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 4}}
+      IFCap, 3 votes: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 3}}
+      ViECap, probability 0.4: {model: "@viecap", settings: {key_probability: 0.4}}
+      ViECap, probability 0.2: {model: "@viecap", settings: {key_probability: 0.2}}
+      ViECap, probability 0.1: {model: "@viecap", settings: {key_probability: 0.1}}
+      DeCap, softness 2: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 2.0}}
+      DeCap, softness 1: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 1.0}}
+      DeCap, softness 0.5: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 0.5}}
+      NES, threshold 0.11: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.11}}
+      NES, threshold 0.095: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.095}}
+      NES, threshold 0.08: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.08}}
+  cross_domain:  # NES, Tables 2 and 4
+    benchmarks: [dev]
+    rows:
+      IFCap: {seeds: &ifcaps ["@ifcap", "@ifcap_2", "@ifcap_3"], settings: &votes {entity_source: votes, entity_votes: 4}}
+      ViECap: {model: "@viecap", settings: &classified {key_probability: 0.2}}
+      DeCap: {model: "@decap", settings: &projected {datastore_softness: 1.0}}
+      NES: {seeds: &neses ["@nes", "@nes_2", "@nes_3"], settings: &filtered {entity_source: similarity, entity_threshold: 0.095}}
+      NES from text: {model: "@nes_text", settings: *filtered}
+  with_target_text:  # the same, retrieving from COCO's captions
+    benchmarks: [dev]
+    rows:
+      IFCap: &ifcap_row {seeds: *ifcaps, settings: *votes, datastore: "@coco_text"}
+      DeCap: {model: "@decap", settings: *projected, datastore: "@coco_text"}
+      NES: &nes_row {seeds: *neses, settings: *filtered, datastore: "@coco_text"}
+      NES from text: &text_row {model: "@nes_text", settings: *filtered, datastore: "@coco_text"}
+  ablation:  # NES, Tables 5 and 10. Filtering is off in two readings: IFCap's votes decide, or every entity passes.
+    benchmarks: [dev]
+    rows:
+      NES: *nes_row
+      No suppression: &unsuppressed_row {<<: *nes_row, seeds: ["@unsuppressed", "@unsuppressed_2", "@unsuppressed_3"]}
+      No filtering: {<<: *nes_row, settings: *votes}
+      Neither: {<<: *unsuppressed_row, settings: *votes}
+      Neither, every entity: {<<: *text_row, model: "@unsuppressed", settings: {entity_source: all}}
+      Image retrieval alone: {<<: *text_row, model: "@retrieval_only", settings: *votes}
+      No images: *text_row
+      No images, no suppression: {<<: *text_row, model: "@ifcap"}
+      No images, no filtering: {<<: *text_row, settings: *votes}
+      No part: *ifcap_row
+  readings:  # of equation 8, each with the first seed
+    benchmarks: [dev]
+    rows:
+      No suppression: {<<: *text_row, model: "@unsuppressed"}
+      Parts over a threshold: {<<: *text_row, model: "@nes"}
+      The top head: {<<: *text_row, model: "@nes_heads"}
+      The top token: {<<: *text_row, model: "@nes_tokens"}
+      The top dimensions: {<<: *text_row, model: "@nes_dimensions"}
+  from_coco:  # NES, Table 1, and Table 3 with unfamiliar things in place of nocaps
+    benchmarks: [dev, things]
+    rows:
+      IFCap: {model: "@coco_ifcap", settings: *votes}
+      ViECap: {model: "@coco_viecap", settings: *classified}
+      DeCap: {model: "@coco_decap", settings: *projected}
+      NES: {model: "@coco_nes", settings: *filtered}
+  see_or_guess:  # its Tables 1 and 2
+    benchmarks: [masked, dev]
+    rows: {Control: "@control", ObjL: "@objl", ObjMLM: "@objmlm", TE: "@te", NDE: "@nde"}
+
+verdicts:
+  verdicts:
+    claims:
+      - claim: "NES beats IFCap on COCO after training on Flickr30k (CIDEr)"
+        paper: "69.9 against 60.7"
+        differs: "SigLIP 2 and distilgpt2 on 30,000 captions, with real photos for the synthetic ones"
+        table: cross_domain
+        row: NES
+        against: IFCap
+        metric: cider
+        expected: higher
+      - claim: "It does so with COCO's text too (CIDEr)"
+        paper: "87.5 against 76.3"
+        differs: "the same"
+        table: with_target_text
+        row: NES
+        against: IFCap
+        metric: cider
+        expected: higher
+      - claim: "NES then invents fewer objects than IFCap (CHAIR_s)"
+        paper: "12.1 against 22.8"
+        differs: "the same"
+        table: with_target_text
+        row: NES
+        against: IFCap
+        metric: chair_s
+        expected: lower
+      - claim: "Without images, filtering and suppression add CIDEr to IFCap"
+        paper: "77.7 against 76.3"
+        differs: "one seed against three"
+        table: with_target_text
+        row: NES from text
+        against: IFCap
+        metric: cider
+        expected: higher
+      - claim: "NES beats IFCap in its own domain (CIDEr)"
+        paper: "109.9 against 108.0"
+        differs: "the same, with photos for under a third of the captions"
+        table: from_coco
+        row: NES
+        against: IFCap
+        metric: cider
+        expected: higher
+      - claim: "NES is better on unfamiliar photos"
+        paper: "72.6 against 60.2 CIDEr"
+        differs: "the share that name their subject on things/dev, for nocaps"
+        table: from_coco
+        row: NES
+        against: IFCap
+        metric: named
+        expected: higher
+      - claim: "Retrieving with images invents fewer objects (CHAIR_s)"
+        paper: "8.4 against 22.8"
+        differs: "real photos; one seed against three"
+        table: ablation
+        row: Image retrieval alone
+        against: No part
+        metric: chair_s
+        expected: lower
+      - claim: "Filtering adds recall"
+        paper: "44.1 against 40.8"
+        differs: "filtering off is IFCap's votes, as the paper's figures imply"
+        table: ablation
+        row: No suppression
+        against: Neither
+        metric: recall
+        expected: higher
+      - claim: "Suppression adds CIDEr"
+        paper: "87.5 against 83.9"
+        differs: "the paper gives no threshold"
+        table: ablation
+        row: NES
+        against: No suppression
+        metric: cider
+        expected: higher
+      - claim: "Suppression removes invented objects (CHAIR_s)"
+        paper: "stated, but its Table 5 has 12.1 against 11.8"
+        differs: "the same"
+        table: ablation
+        row: NES
+        against: No suppression
+        metric: chair_s
+        expected: lower
+      - claim: "Synthetic images serve as well as photos for retrieval"
+        paper: "Figure 3"
+        differs: "Stable Diffusion was not run"
+      - claim: "TE names masked phrases less often"
+        paper: "63.58 against 64.05"
+        differs: "ClipCap on 1,823 photos, against a control that trains as long"
+        table: see_or_guess
+        row: TE
+        against: Control
+        metric: masked_chair_s
+        expected: lower
+      - claim: "NDE names masked phrases less often"
+        paper: "63.04 against 64.05"
+        differs: "the same"
+        table: see_or_guess
+        row: NDE
+        against: Control
+        metric: masked_chair_s
+        expected: lower
+      - claim: "NDE does so more than ObjL"
+        paper: "63.04 against 64.64"
+        differs: "the same"
+        table: see_or_guess
+        row: NDE
+        against: ObjL
+        metric: masked_chair_s
+        expected: lower
+      - claim: "NDE costs under 2 CIDEr on unmasked photos"
+        paper: "125.70 against 126.92"
+        differs: "the same"
+        table: see_or_guess
+        row: NDE
+        against: Control
+        metric: cider
+        expected: higher
+        margin: 2
+      - claim: "People find the captions more faithful"
+        paper: "0.76 against 0.69"
+        differs: "nobody rated them"
