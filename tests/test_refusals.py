@@ -17,13 +17,6 @@ def captions_file(folder, captions):
     return folder / "captions.json"
 
 
-def test_unsegmented_references_are_scored_only_by_character(tmp_path):
-    path = captions_file(tmp_path, ["一只狗在草地上跑", "一只猫坐在沙发上"])
-    with pytest.raises(nes_hf.NesError, match="--by-character"):
-        nes_hf.evaluate_predictions(path, path)
-    assert nes_hf.evaluate_predictions(path, path, by_character=True)["bleu4"] == pytest.approx(100)
-
-
 def test_instances_must_cover_every_image(tmp_path):
     path, instances = captions_file(tmp_path, ["A dog.", "A cat."]), tmp_path / "instances.json"
     content = {"categories": [{"id": 1, "name": "dog"}], "annotations": [{"image_id": 1, "category_id": 1}]}

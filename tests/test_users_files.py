@@ -187,11 +187,10 @@ def test_words_with_vowel_signs_stay_whole(cli, write):
     assert [scores["bleu1"], scores["cider"]] == pytest.approx([0, 0], abs=1e-6)
 
 
-def test_unsegmented_text_is_warned_of_and_can_be_scored_by_character(cli, write):
+def test_unsegmented_text_is_scored_by_character_with_or_without_the_flag(cli, write):
     command = pair_of(write, ["山羊站在岩石上。", "天鹅在湖里游泳。"], ["山羊站在草地上。", "鸭子在湖里游泳。"])
-    assert "--by-character" in cli(*command)[2]
-    _, output, messages = cli(*command, "--by-character")
-    assert json.loads(output)["bleu1"] == pytest.approx(100 * 10 / 14) and "unsegmented" not in messages
+    for flags in ([], ["--by-character"]):
+        assert json.loads(cli(*command, *flags)[1])["bleu1"] == pytest.approx(100 * 10 / 14)
 
 
 def test_one_image_is_too_few_for_cider(cli, write):

@@ -92,6 +92,8 @@ class CaptionJob(Job):
     @cached_property
     def translation(self) -> Translation | None:
         """What translates the captions, if they are wanted in another language than the model's."""
+        if not (self.language or self.translator):
+            return None
         return translation_for(self.captioner, self.language, self.translator, self.loading.get("device", "auto"))
 
     @property
