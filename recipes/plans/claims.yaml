@@ -1,5 +1,5 @@
 # Both papers' headline claims, on the starter's encoder with a pretrained decoder. docs/results.md describes ${data}.
-# Every row reads as many captions. Each system's noise, entities and alpha come from its table on coco/tune.
+# Every row reads as many captions. The tables `noise`, `entities` and `alpha` are on coco/tune, for choosing settings.
 variables: {captions: 30000, decoder: distilbert/distilgpt2, lora_rank: 32, trial: 0.2, synonyms: null}
 
 corpora:  # each begins with the captions whose photos we have
@@ -85,11 +85,12 @@ runs:
     captions: "${data}/coco/pairs/captions.json"
     images: "${data}/coco/pairs/images"
     num_train_epochs: 3.3
+  # Each alpha is the one that lowers masked_chair_s most at a cost of under 2 CIDEr.
   control: &stage_two {recipe: stage_two, model: "@clipcap", counterfactuals: "@masked_pairs", alpha: 1.0, num_train_epochs: 1}
-  objl: {<<: *stage_two, loss: objl, alpha: 0.8}
-  objmlm: {<<: *stage_two, loss: objmlm, alpha: 0.8}
-  te: {<<: *stage_two, loss: te, alpha: 0.8}
-  nde: {<<: *stage_two, loss: nde, alpha: 0.8}
+  objl: {<<: *stage_two, loss: objl, alpha: 0.95}
+  objmlm: {<<: *stage_two, loss: objmlm, alpha: 0.95}
+  te: {<<: *stage_two, loss: te, alpha: 0.95}
+  nde: {<<: *stage_two, loss: nde, alpha: 0.95}
   objl_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.95}
   objl_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.7}
   objmlm_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objmlm, alpha: 0.95}
