@@ -93,7 +93,7 @@ def test_a_lone_column_needs_no_header_or_quotes(tmp_path, name, header):
         ("a.txt", "A dog.".encode("utf-16"), "--encoding"),
         ("a.jsonl", b'{"caption": "A dog."}\n{"caption": ', "line 2"),
         ("a.jsonl", b'{"caption": 7}', "not text"),
-        ("a.jsonl.gz", gzip.compress(b'{"caption": "A dog."}\n' * 99)[:-9], "Cannot read"),
+        ("a.jsonl.gz", gzip.compress(b'{"caption": "A dog."}\n' * 99, mtime=0)[:-9], "Cannot read"),
         ("a.xlsx", b"no workbook", "Cannot load"),
         ("a.pkl", b"", "not read"),
     ],

@@ -108,6 +108,32 @@ def test_a_study_samples_its_corpus_pools_its_seeds_and_judges_its_claims(cli, w
     assert verdicts == ["confirmed", "contradicted", "not testable here"]
 
 
+def test_kept_results_stand_for_their_models_until_a_setting_or_an_input_changes(cli, world, flags, tmp_path):
+    def tables(output, *variables):
+        options = ["--output", tmp_path / output, "--results", tmp_path / "kept", *variables]
+        status, text, message = cli("experiment", tmp_path / "plan.yaml", *options)
+        assert status == 0, message
+        return text, (tmp_path / output / "runs").exists()
+
+    run = json.loads(json.dumps(flags, default=str)) | {"captions": "${text}", "seed": "${seed}", "max_steps": 2}
+    toy = {"references": str(world / "captions.json"), "images": str(world / "images"), "allow_overlap": True}
+    plan = {
+        "variables": {"text": str(world / "captions.json"), "seed": 1},
+        "runs": {"one": run},
+        "benchmarks": {"toy": toy},
+        "tables": {"all": {"benchmarks": ["toy"], "rows": {"one": "@one"}}},
+    }
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan))
+    moved = tmp_path / "moved.json"
+    moved.write_text((world / "captions.json").read_text())
+    first, trained = tables("first")
+    assert trained and "bleu4" in first
+    assert tables("elsewhere", f"--set=text={moved}") == (first, False)
+    assert tables("reseeded", "--set=seed=2")[1]
+    moved.write_text(moved.read_text().replace("dog", "cat", 1))
+    assert tables("edited", f"--set=text={moved}")[1]
+
+
 @pytest.mark.parametrize(("unit", "tokens", "heads"), [("part", 1, 1), ("head", 5, 1), ("token", 1, 4)])
 def test_each_reading_of_suppression_scales_its_own_unit(unit, tokens, heads):
     torch.manual_seed(0)

@@ -165,6 +165,7 @@ def add_experiment_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--output", required=True)
     parser.add_argument("--set", dest="settings", type=shared.assignment, action="append", metavar="VARIABLE=VALUE")
     parser.add_argument("--only", nargs="+", help="the names of the runs, sweeps or tables to do")
+    parser.add_argument("--results", help="a folder that keeps each row's figures; a row that is there needs no model")
 
 
 def experiment_command(**flags: Any) -> None:

@@ -1,8 +1,10 @@
 """Scoring captions against a benchmark."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from nes_hf.evaluation.benchmark import Benchmark, Prediction
 from nes_hf.evaluation.caption_metrics import bleu, bleu_counts, cider, rouge_l
@@ -12,17 +14,30 @@ from nes_hf.evaluation.tally import Tally, auc
 from nes_hf.modeling.objects import objects_in
 from nes_hf.parsing.language_tags import is_english
 
+_BLEUS = {f"bleu{order}": partial(bleu, order=order) for order in range(1, 5)}
+
 
 def tally_captions(captions: Sequence[str], benchmark: Benchmark) -> Tally:
     """Return BLEU, ROUGE-L, CIDEr and CHAIR for a caption of each image, kept by image."""
     said = benchmark.tokenize(captions)
     references = [benchmark.tokenize(item.references) for item in benchmark.items]
     counts = bleu_counts(said, references)
-    tally = Tally({f"bleu{order}": (counts, partial(bleu, order=order)) for order in range(1, 5)})
+    tally = Tally({name: (counts, formula) for name, formula in _BLEUS.items()})
     tally.add_ratio("rouge_l", rouge_l(said, references))
     tally.add_ratio("cider", cider(said, references))
     if benchmark.objects:
         add_chair(tally, captions, [item.truth for item in benchmark.items], benchmark.objects)
+    return tally
+
+
+def tally_of_counts(counts: Mapping[str, Sequence[Sequence[float]]]) -> Tally:
+    """Return the tally that `Tally.counts` came from."""
+    tally = Tally()
+    for name, rows in counts.items():
+        if name in _BLEUS:
+            tally.metrics[name] = (np.array(rows), _BLEUS[name])
+        else:
+            tally.add_ratio(name, *np.array(rows).T)
     return tally
 
 

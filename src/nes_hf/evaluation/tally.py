@@ -34,6 +34,10 @@ class Tally:
         """Return each metric, times 100."""
         return {name: 100 * float(formula(rows.sum(0))) for name, (rows, formula) in self.metrics.items()}
 
+    def counts(self) -> dict[str, list[list[float]]]:
+        """Return each metric's rows as plain lists."""
+        return {name: rows.tolist() for name, (rows, _) in self.metrics.items()}
+
     def sample_sizes(self) -> dict[str, int]:
         """Return what each ratio is out of."""
         return {name: int(rows[:, 1].sum()) for name, (rows, formula) in self.metrics.items() if formula is _ratio}

@@ -6,8 +6,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nes_hf.counterfactual.building import build_counterfactuals
 from nes_hf.counterfactual.main_objects import mask_main_objects
 from nes_hf.data.captions import Source
@@ -16,7 +14,7 @@ from nes_hf.data.digests import changed_inputs, input_digests
 from nes_hf.data.recipes import with_switches
 from nes_hf.evaluation.comparison import compare, markdown, table_rows
 from nes_hf.evaluation.running import entity_summary, predict
-from nes_hf.evaluation.scoring import add_retrieval_share, score_predictions, tally_captions
+from nes_hf.evaluation.scoring import add_retrieval_share, score_predictions, tally_captions, tally_of_counts
 from nes_hf.evaluation.tally import Tally
 from nes_hf.hub.loading import model_digest, store_settings
 from nes_hf.modeling.errors import NesError, require
@@ -25,11 +23,12 @@ from nes_hf.preparation.indexing import index
 from nes_hf.preparation.synthesis import synthesize
 from nes_hf.research.corpora import FILE as CORPUS_FILE
 from nes_hf.research.corpora import sample_corpus
+from nes_hf.research.kept_results import KeptResults, Measured
 from nes_hf.research.masked_scores import add_attribution, tally_main_objects, tally_masked
 from nes_hf.research.misleading import predict_misled, tally_misled
 from nes_hf.research.naming import tally_named
 from nes_hf.research.plan_checks import check_plan
-from nes_hf.research.plans import benchmark_of, read_plan
+from nes_hf.research.plans import benchmark_of, made_entry, read_plan
 from nes_hf.research.verdicts import HEADER, NOT_TESTABLE, Verdict, judge_claim
 from nes_hf.training.run import train
 from nes_hf.writers.base import Captioner
@@ -69,9 +68,10 @@ def _tally_without_references(captioner: Captioner, spec: dict[str, Any], option
 class Experiment:
     """Carries out a plan, in which `@name` is the folder of a run, datastore or dataset of that name."""
 
-    def __init__(self, plan: dict[str, Any], output: Path) -> None:
+    def __init__(self, plan: dict[str, Any], output: Path, results: Path | None = None) -> None:
         check_writable(output)
         self.plan, self.output = plan, output
+        self.kept = KeptResults(results, plan) if results else None
         self._made: set[str] = set()
 
     def _entry(self, section: str, name: str) -> dict[str, Any]:
@@ -97,11 +97,10 @@ class Experiment:
 
     def make(self, name: str) -> Path:
         """Return the folder of a run, datastore or dataset, which is made if it is missing."""
-        section = next((kind for kind in MAKERS if name in self.plan[kind]), "runs")
+        section, entry = made_entry(self.plan, name)
         folder = self.output / section / name
         if name not in self._made:
-            defaults = self.plan["defaults"] if section == "runs" else {}
-            options = self._resolved(defaults | self._entry(section, name))
+            options = self._resolved(entry)
             if section == "runs":
                 train(**options, output_dir=folder)
             else:
@@ -112,20 +111,23 @@ class Experiment:
             self._made.add(name)
         return folder / CORPUS_FILE if section == "corpora" else folder
 
-    def measure(self, benchmark_name: str, row: dict[str, Any]) -> tuple[Tally, dict[str, Any]]:
+    def measure(self, benchmark_name: str, row: dict[str, Any]) -> Measured:
         """Score a row, which is a `model` with any `settings`, `datastore` and `options`, on a benchmark."""
+        if self.kept and (measured := self.kept.read(benchmark_name, row)):
+            return measured
+        measured = self._measure(benchmark_name, row)
+        return self.kept.write(benchmark_name, row, measured) if self.kept else measured
+
+    def _measure(self, benchmark_name: str, row: dict[str, Any]) -> Measured:
         spec, row = self._benchmark(benchmark_name), self._resolved(row)
         model, options = row.pop("model"), row.pop("options", {})
         key = digest(spec, model, model_digest(model), row, options, _digests(spec | row))
         path, load = self.output / "measured" / f"{key}.json", partial(load_captioner, model, **row)
         if spec.get("counterfactuals") or spec.get("main_objects") or spec.get("labels"):
             if not path.exists():
-                tally = _tally_without_references(load(), spec, options)
-                write_json(path, {name: rows.tolist() for name, (rows, _) in tally.metrics.items()})
-            tally = Tally()
-            for name, rows in read_json(path).items():
-                tally.add_ratio(name, *np.array(rows).T)
-            return tally, tally.scores() | {"sample_sizes": tally.sample_sizes()}
+                write_json(path, _tally_without_references(load(), spec, options).counts())
+            tally = tally_of_counts(read_json(path))
+            return Measured(tally, tally.scores() | {"sample_sizes": tally.sample_sizes()})
         benchmark = benchmark_of(spec)
         if not path.exists():
             if count := spec.get("misleading"):
@@ -135,13 +137,14 @@ class Experiment:
             ids = benchmark.coco_results([prediction["caption"] for prediction in predictions])
             write_json(path, [first | rest for first, rest in zip(ids, predictions, strict=True)])
         predictions = read_json(path)
+        captions = tuple(prediction["caption"] for prediction in predictions)
         if spec.get("misleading"):
-            return (tally := tally_misled(predictions, benchmark.objects)), tally.scores()
-        tally = tally_captions([prediction["caption"] for prediction in predictions], benchmark)
+            return Measured(tally := tally_misled(predictions, benchmark.objects), tally.scores(), captions)
+        tally = tally_captions(captions, benchmark)
         scores = score_predictions(predictions, benchmark, spec.get("java", ()), tally)
         add_retrieval_share(tally, predictions, benchmark)
         scores |= entity_summary(predictions) if "suppressed_share" in predictions[0] else {}
-        return tally, scores | {"predictions": path.name}
+        return Measured(tally, scores | {"predictions": path.name}, captions)
 
     def _write(self, name: str, tallies: dict[str, Tally], scores: dict[str, Any]) -> str:
         comparison = compare(tallies)
@@ -160,7 +163,7 @@ class Experiment:
         for model in row.get("seeds") or [row["model"]]:
             measured.append((tally := Tally(), scores := dict[str, Any]()))
             for benchmark in benchmarks:
-                own, figures = self.measure(benchmark, rest | {"model": model})
+                own, figures, _ = self.measure(benchmark, rest | {"model": model})
                 tally.metrics |= own.metrics
                 scores |= figures
         return measured
@@ -232,10 +235,14 @@ class Experiment:
 
 
 def run_experiment(
-    plan: str | Path, output: str | Path, variables: dict[str, Any] | None = None, only: Sequence[str] = ()
+    plan: str | Path,
+    output: str | Path,
+    variables: dict[str, Any] | None = None,
+    only: Sequence[str] = (),
+    results: str | Path | None = None,
 ) -> dict[str, str]:
     """Carry out a plan, or `only` some of its entries, and return each one's Markdown or path by name."""
-    experiment = Experiment(read_plan(plan, variables or {}), Path(output))
+    experiment = Experiment(read_plan(plan, variables or {}), Path(output), Path(results) if results else None)
     steps = {"sweeps": experiment.sweep, "tables": experiment.table, "plots": experiment.plot}
     steps["verdicts"] = experiment.verdicts
     actions = {name: step for section, step in steps.items() for name in experiment.plan[section]}

@@ -45,6 +45,13 @@ def read_plan(name: str | Path, variables: dict[str, Any]) -> Plan:
     return filled
 
 
+def made_entry(plan: Plan, name: str) -> tuple[str, dict[str, Any]]:
+    """Return the section of what `@name` means, and its entry with any defaults."""
+    if (section := next((one for one in MADE if name in plan[one]), None)) is None:
+        raise NesError(f"The plan's runs have no {name!r}.")
+    return section, (plan["defaults"] if section == "runs" else {}) | plan[section][name]
+
+
 def benchmark_of(entry: dict[str, Any]) -> Benchmark:
     """Return the benchmark of an entry that has references."""
     known = {"instances", "synonyms", "by_character", "allow_overlap", "language"}
