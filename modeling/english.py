@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from .language import Language
 from .plurals import IS_PLURAL, PLURAL_EDITS
-from .terms import Mention, joined, words_of
+from .terms import Mention, text_of, words_of
 
 _FUNCTION_WORDS = frozenset(
     """a an the this that these those some any each every all both another other several many much few lots no its it
@@ -68,7 +68,7 @@ class English(Language):
 
     def term_of(self, typed: str) -> str:
         """Return a listed name in lower case, without its punctuation."""
-        return joined(words_of(typed))
+        return text_of(words_of(typed))
 
     def heads(self, mentions: Sequence[Mention]) -> list[Mention]:
         """Return the mentions that name a thing. A noun before another, as in "tennis court", does not."""

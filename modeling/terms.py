@@ -13,7 +13,8 @@ from torch.nn.functional import normalize
 from .errors import NesError
 
 LONGEST_TEXT = 100_000  # characters; tokenizers run out of memory on a text of several megabytes
-_SCRIPTS = "".join(rf"\p{{scx={name}}}" for name in "Han Hiragana Katakana Thai Lao Khmer Myanmar Tibetan".split())  # noqa: SIM905
+UNSPACED_SCRIPTS = ("Hani", "Hira", "Kana", "Thai", "Laoo", "Khmr", "Mymr", "Tibt")  # by ISO 15924
+_SCRIPTS = "".join(rf"\p{{scx={name}}}" for name in UNSPACED_SCRIPTS)
 _UNSPACED_LETTER = rf"[[{_SCRIPTS}]&&[\p{{L}}\p{{Nl}}]--\p{{scx=Latin}}]"
 # A script without spaces shows no words, so each of its characters counts as one, and a term as a run of them.
 UNSPACED = regex.compile(rf"{_UNSPACED_LETTER}\p{{M}}*", regex.V1)
@@ -65,7 +66,7 @@ def continues_word(text: str) -> bool:
     return text[:1].isalnum() and not is_unspaced(text)
 
 
-def joined(words: Iterable[str]) -> str:
+def text_of(words: Iterable[str]) -> str:
     """Return words as one text, with a space between those whose script has one."""
     return _NEEDLESS_SPACE.sub("", " ".join(words))
 

@@ -9,9 +9,8 @@ import langcodes
 import regex
 
 from nes_hf.modeling.errors import NesError
-from nes_hf.modeling.terms import words_of
+from nes_hf.modeling.terms import UNSPACED_SCRIPTS, words_of
 
-UNSPACED_SCRIPTS = ("Hans", "Hant", "Jpan", "Thai", "Laoo", "Khmr", "Mymr", "Tibt")
 _ENGLISH_ENCODER = regex.compile(
     r"RN\d|ViT-[BLH][-/]\d+(-336|-quickgelu)*(:|$)|openai/clip|google/siglip-(?!.*multi)|starter-aligned"
 )
@@ -77,9 +76,14 @@ def name_of(tag: str) -> str:
     return str(langcodes.get(base_of(tag)).display_name())
 
 
+def _scripts_of(tag: str) -> list[str]:
+    script = langcodes.get(tag).maximize().script or "Latn"
+    return _SCRIPTS.get(script, [script])
+
+
 def has_spaces(tag: str) -> bool:
     """Return whether a language is written with spaces between its words."""
-    return langcodes.get(tag).maximize().script not in UNSPACED_SCRIPTS
+    return not set(_scripts_of(tag)) <= set(UNSPACED_SCRIPTS)
 
 
 @cache
@@ -105,8 +109,7 @@ def _likelier(text: str, tag: str) -> list[tuple[str, float]]:
 
 
 def _is_in_script(text: str, tag: str) -> bool:
-    script = langcodes.get(tag).maximize().script or "Latn"
-    return bool(regex.search("|".join(rf"\p{{scx={name}}}" for name in _SCRIPTS.get(script, [script])), text))
+    return bool(regex.search("|".join(rf"\p{{scx={name}}}" for name in _scripts_of(tag)), text))
 
 
 def other_language(text: str, tag: str) -> str | None:
