@@ -111,9 +111,9 @@ def test_a_study_samples_its_corpus_pools_its_seeds_and_judges_its_claims(cli, w
 def test_kept_results_stand_for_their_models_until_a_setting_or_an_input_changes(cli, world, flags, tmp_path):
     def tables(output, *variables):
         options = ["--output", tmp_path / output, "--results", tmp_path / "kept", *variables]
-        status, text, message = cli("experiment", tmp_path / "plan.yaml", *options)
+        status, _, message = cli("experiment", tmp_path / "plan.yaml", *options)
         assert status == 0, message
-        return text, (tmp_path / output / "runs").exists()
+        return (tmp_path / output / "all.md").read_text(), (tmp_path / output / "runs").exists()
 
     run = json.loads(json.dumps(flags, default=str)) | {"captions": "${text}", "seed": "${seed}", "max_steps": 2}
     toy = {"references": str(world / "captions.json"), "images": str(world / "images"), "allow_overlap": True}

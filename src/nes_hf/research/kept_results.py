@@ -1,6 +1,7 @@
 """A folder of measured rows that outlives their models, so that tables can be made again without training."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ from nes_hf.data.digests import content_digest
 from nes_hf.evaluation.comparison import HEADLINE
 from nes_hf.evaluation.scoring import tally_of_counts
 from nes_hf.evaluation.tally import Tally
+from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.errors import loading
 from nes_hf.modeling.storage import digest, read_json, replacing
 from nes_hf.research.plans import Plan, made_entry
-from nes_hf.training.arguments import merge_settings
+from nes_hf.training.arguments import NesArguments, merge_settings
 
 
 class Measured(NamedTuple):
@@ -25,6 +27,13 @@ class Measured(NamedTuple):
 
 def _measured(kept: dict[str, Any]) -> Measured:
     return Measured(tally_of_counts(kept["by_photo"]), kept["scores"], tuple(kept["captions"]))
+
+
+def _own_settings(run: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings with its recipe's, less those that only repeat a default."""
+    settings = merge_settings(run.get("recipe"), {name: value for name, value in run.items() if name != "recipe"})
+    defaults = {field.name: field.default for field in fields(NesArguments)} | vars(NesConfig())
+    return {name: value for name, value in settings.items() if name not in defaults or value != defaults[name]}
 
 
 class KeptResults:
@@ -45,7 +54,7 @@ class KeptResults:
             return value
         if value.startswith("@"):
             section, entry = made_entry(self.plan, value[1:])
-            return self._described(merge_settings(entry.pop("recipe", None), entry) if section == "runs" else entry)
+            return self._described(_own_settings(entry) if section == "runs" else entry)
         if (named := (value, key.endswith("images"))) not in self._contents:
             self._contents[named] = content_digest(*named)
         return self._contents[named] or value
