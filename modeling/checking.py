@@ -134,6 +134,8 @@ class ClaimScales:
         def chance(claim: Claim) -> float:
             if claim.kind != "rare_noun" and self.settings.confidence:
                 return self._noun_chance(evidence, claim.term)
+            if self.settings.noun_weights:
+                return evidence.unfitted_chance(claim.term)
             # With no weights, either is enough: its share of the captions, or of a region beside the known nouns.
             seen = math.exp(max(evidence.fit(self.memory.vectors_of([claim.term]))[:2]))
             return max(seen, evidence.wide[self.memory.object_of(claim.term) or claim.term])

@@ -116,6 +116,7 @@ class WritingSettings:
     writer_precision: str = "auto"  # with `int8` or `fastest`, the decoder writes in int8 as the encoder would
     candidate_prompts: int = 5  # so many lists of entities are each written from
     retrieved_candidates: int = 10  # so many of the nearest captions are candidates too
+    noun_candidates: int = 0  # so many of the nouns that best fit the photo are candidates by themselves
     guidance_weight: float = 0.0  # draws the decoder to the retrieved captions' wording
     guidance_tokens: int = 3  # so many last tokens are matched, which with the next one makes CIDEr's n-grams
     repeat_penalty: float = 0.0  # the cost of naming a thing twice, in decoding and in the choice
@@ -136,11 +137,13 @@ class SelectionSettings:
     coverage_weight: float = 0.3  # the worth of one that is expected to be present
     other_noun_weight: float = 0.0  # a noun that is no COCO object counts as this share of one, in both of those
     retrieved_penalty: float = 0.2  # a retrieved caption wins only where the decoder is clearly out of its domain
+    nameless_penalty: float = 0.0  # the cost of naming no known noun, which leaves nothing to check
     colour_weight: float = 0.0  # the worth of a colour that all retrieved captions name
     word_weight: float = 0.08  # the worth of each word when a full caption is asked for, and its cost in a short one
     vague_worth: float = 0.4  # with a judge fitted to labels, a vague caption's worth, where a right one's is 1
     false_cost: float = 0.5  # and the cost of a false one
     detail_worth: float = 0.3  # and the worth of consensus with the retrieved captions, in a true one
+    noun_weights: list | tuple = ()  # before calibration: of a noun's log share of a region and its lift, and a bias
     confidence: dict | None = None  # the judge's logistic models, which `nes-hf calibrate` fits
 
 
@@ -305,6 +308,8 @@ class NesConfig(
                 raise NesError(f"Unknown {name} {value!r}. Choose from: {', '.join(CHOICES[name])}.")
         if min(self.mapper_heads, self.mapper_layers, self.input_length, self.prefix_length) < 1:
             raise NesError("The mapper needs at least one head, layer, input token and prefix token.")
+        if [isinstance(weight, int | float) for weight in self.noun_weights] not in ([], [True] * 3):
+            raise NesError("noun_weights takes three numbers, or none.")
         if self.mapper_width % self.mapper_heads:
             raise NesError(f"mapper_width {self.mapper_width} does not divide into {self.mapper_heads} heads.")
 

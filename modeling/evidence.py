@@ -39,12 +39,6 @@ def calibrated(weights: Weights, model: str, signals: Signals) -> float:
     return chance_of(sum(weight * value for weight, value in zip(weights[model], values, strict=True)))
 
 
-def _shares(captions: Sequence[Sequence[str]], memory: Memory) -> Counter[str]:
-    """The share of captions that name each noun, where all words for one object count together."""
-    counts = Counter(name for nouns in captions for name in {memory.object_of(noun) or noun for noun in nouns})
-    return Counter({name: count / len(captions) for name, count in counts.items()})
-
-
 @lru_cache(maxsize=4)
 def _words_for_objects(vocabulary: Vocabulary) -> dict[str, list[int]]:
     """The vocabulary's rows for each COCO class."""
@@ -65,14 +59,14 @@ class Evidence:
         self._log_totals = (self.cosines / memory.temperature).logsumexp(1)
         self.parts = slice(min(1, len(self.vectors) - 1), None)  # the regions, or the whole if there are none
         retrieved = [entry.entities for entry in recalled.retrieved]
-        self.wide, self.near = _shares(retrieved, memory), _shares(retrieved[: self.settings.near_captions], memory)
+        self.wide, self.near = map(memory.noun_shares, (retrieved, retrieved[: self.settings.near_captions]))
         self.said: Counter[str] = Counter()
         self._nouns: dict[str, Signals] = {}
 
     def among(self, candidates: Sequence[Sequence[str]]) -> "Evidence":
         """Return the evidence with that of some candidate captions, each given as its nouns."""
         evidence = copy.copy(self)
-        evidence.said = _shares(candidates, self.memory)
+        evidence.said = self.memory.noun_shares(candidates)
         return evidence
 
     def fit(self, words: torch.Tensor) -> tuple[float, float, float]:
@@ -108,6 +102,16 @@ class Evidence:
             "region_cosine": region_cosine,
             "is_person": float(name == "person"),
         } | self.photo_signals()
+
+    def unfitted_chance(self, noun: str) -> float:
+        """Return a noun's chance by the `noun_weights`, or without those its share of the retrieved captions."""
+        name = self.memory.object_of(noun) or noun
+        if not self.settings.noun_weights:
+            return self.wide[name]
+        # A noun that most of the datastore has is retrieved for any photo, so only its lift above that counts.
+        lift = self.wide[name] - self.memory.usual_noun_shares[name]
+        for_region, for_lift, bias = self.settings.noun_weights
+        return chance_of(for_region * self.noun_signals(noun)["region_log_share"] + for_lift * lift + bias)
 
     def possible_objects(self) -> dict[str, Signals]:
         """Return the signals of each COCO class that a retrieved caption or a region of the photo suggests."""

@@ -78,10 +78,13 @@ class Judge:
         """Return "object" for a noun whose presence boxes can settle, and "other" for one that only captions can."""
         return "object" if self.memory.object_of(noun) else "other"
 
+    def _class_of(self, noun: str) -> str | None:
+        """A noun's COCO class. In a language that lacks those, every noun is a class."""
+        return self.memory.object_of(noun) if self.memory.language.is_english else noun
+
     def _object_chances(self, nouns: Mapping[str, float]) -> list[float]:
-        """One chance for each COCO class among these nouns. In a language that lacks those, every noun counts."""
-        class_of = self.memory.object_of if self.memory.language.is_english else str
-        return list({class_of(noun): chance for noun, chance in nouns.items() if class_of(noun)}.values())
+        """One chance for each class among these nouns."""
+        return list({name: chance for noun, chance in nouns.items() if (name := self._class_of(noun))}.values())
 
     def clean_signals(self, nouns: Mapping[str, float]) -> Signals:
         """Return the log odds that all of a caption's objects are present."""
@@ -94,12 +97,12 @@ class Judge:
         return draft.evidence.among([self.memory.nouns.find(text) for text in draft.candidates])
 
     def noun_chance(self, evidence: Evidence, noun: str, model: str | None = None) -> float:
-        """Return the chance that a noun is in the photo; before calibration, its share of the retrieved captions.
+        """Return the chance that a noun is in the photo.
 
         For an object, `model` may name other weights, which are used if the checkpoint has them.
         """
         if self.noun_model(noun) not in (weights := self.settings.confidence or {}):
-            return evidence.wide[self.memory.object_of(noun) or noun]
+            return evidence.unfitted_chance(noun)
         model = model if model in weights and self.memory.object_of(noun) else None
         return calibrated(weights, model or self.noun_model(noun), evidence.noun_signals(noun))
 
@@ -153,10 +156,10 @@ class Judge:
 
     def sort_names(self, draft: Draft) -> None:
         """Note which of the lexicon's names are likely, and reject those of the draft's entities that are not."""
-        if not (evidence := self.name_evidence(draft)):
+        if not ((evidence := self.name_evidence(draft)) or self.settings.noun_weights):
             return
         chance, least, recalled = self._chance_of_names(draft), self.settings.least_kept_chance, draft.recalled
-        chances = {name: chance(name) for name in evidence.proposals() if not draft.bars(name)}
+        chances = {name: chance(name) for name in (evidence.proposals() if evidence else ()) if not draft.bars(name)}
         ranked = sorted(chances, key=chances.__getitem__, reverse=True)
         draft.likely = {name: chances[name] for name in ranked if chances[name] >= least}
         required = list(recalled.kept)[: len(draft.constraints.required)]
@@ -212,10 +215,10 @@ class Judge:
             draft.candidates, shares_of_best(consensus(draft.candidates, retrieved, self.memory.rarity)), strict=True
         ):
             nouns = chances_in(text)
-            others = (chance for noun, chance in nouns.items() if not self.memory.object_of(noun))
+            others = (chance for noun, chance in nouns.items() if not self._class_of(noun))
             score += sum(map(self._worth, self._object_chances(nouns)))
             score += settings.other_noun_weight * sum(map(self._worth, others))
-            score -= settings.retrieved_penalty * (text in retrieved)
+            score -= settings.retrieved_penalty * (text in retrieved) + settings.nameless_penalty * (not nouns)
             score -= settings.repeat_penalty * repeats_noun(text, self.memory.nouns, self.memory.language)
             scores.append(score + settings.colour_weight * colour_support(text, retrieved_words, self.memory.language))
         return scores
@@ -280,7 +283,8 @@ class Judge:
         named = [*said, *self.memory.nouns.find(text)] if self.settings.caption_from == "candidates" else []
         subjects = [one.name for one in recalled.subjects if holds(text, one.name)]
         unsaid = [one.name for one in recalled.subjects if one.name not in subjects and one.name not in draft.likely]
-        kept = [*subjects, *recalled.kept, *(name for name in recalled.rejected if name in named)]
+        others = [*recalled.rejected, *self.memory.best_nouns(recalled.photo)]
+        kept = [*subjects, *recalled.kept, *(name for name in others if name in named)]
         kept = [] if is_no_photo else [name for name in dict.fromkeys(kept) if name not in unsaid]
         scored = self.memory.with_entities(recalled, kept, [*recalled.rejected, *recalled.kept])
         description.entities, description.rejected_entities = kept, [one for one in scored.rejected if one not in kept]
@@ -313,11 +317,9 @@ class Judge:
         chances = {
             words.get(name, name): self.noun_chance(evidence, name, "tag") for name in evidence.possible_objects()
         }
-        others = (
-            noun
-            for noun in counts
-            if not self.memory.object_of(noun) and evidence.wide[noun] >= settings.least_tag_share
-        )
+        common = [noun for noun in counts if evidence.wide[noun] >= settings.least_tag_share]
+        best = self.memory.best_nouns(draft.recalled.photo)
+        others = (noun for noun in (*common, *best) if not self.memory.object_of(noun))
         chances |= {noun: self.noun_chance(evidence, noun) for noun in others}
         ranked = sorted(chances, key=lambda noun: (not self.memory.object_of(noun), -chances[noun]))
         return {noun: chances[noun] for noun in ranked if chances[noun] >= settings.least_tag_chance}

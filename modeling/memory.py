@@ -221,6 +221,21 @@ class Memory:
         """The share of the datastore's captions that have each word or term."""
         return word_shares(list(self.captions.entries(self.settings.word_sample)))
 
+    def noun_shares(self, captions: Sequence[Sequence[str]]) -> Counter[str]:
+        """Return the share of some captions' entities that have each noun. All words for one object count together."""
+        counts = Counter(name for nouns in captions for name in {self.object_of(noun) or noun for noun in nouns})
+        return Counter({name: count / len(captions) for name, count in counts.items()})
+
+    @cached_property
+    def usual_noun_shares(self) -> Counter[str]:
+        """Those shares in the whole datastore."""
+        return self.noun_shares([entry.entities for entry in self.captions.entries(self.settings.word_sample)])
+
+    def best_nouns(self, photo: PhotoFeatures) -> list[str]:
+        """Return the `noun_candidates` terms that best fit a photo."""
+        rows = key_entities(self.vocabulary.vectors @ photo.vector, self.settings.noun_candidates, 0, self.temperature)
+        return [self.vocabulary.names[row] for row in rows]
+
     @cached_property
     def common_words(self) -> set[str]:
         """The words that are so common that they would be known nouns if they were nouns."""

@@ -113,10 +113,11 @@ def plain_prompts(draft: Draft, memory: Memory, length: str | None) -> list[Prom
 
 
 def named_captions(draft: Draft, memory: Memory) -> list[str]:
-    """Return the captions that need no decoder: a subject alone or in its place, and a place alone."""
+    """Return the captions that need no decoder: a subject alone or in its place, and a place or a noun alone."""
     places = draft.name_evidence.places_seen if draft.name_evidence else []
     phrases = [subject.phrase for subject in draft.subjects]
     for place in [place for place in places if place.name in draft.likely][:1]:
         phrases += [f"{one.phrase} {place.setting}" for one in draft.subjects if not holds(place.setting, one.name)]
     phrases += [place.phrase for place in places]
+    phrases += map(memory.phrase_of, memory.best_nouns(draft.recalled.photo))
     return [f"{memory.language.opening_with(phrase)}{memory.language.full_stop}" for phrase in phrases]

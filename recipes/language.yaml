@@ -13,6 +13,14 @@ candidate_prompts: 3
 retrieved_candidates: 0  # a corpus has typing errors and notes, which are not to be captions
 guidance_weight: 0.5
 repeat_penalty: 2.0
-least_tag_chance: 0.3
-unfitted_doubt: 0.02
 encoder_precision: fastest
+
+# The judge, before any calibration. docs/languages.md says how these were chosen.
+noun_weights: [0.5, 6.0, 1.0]
+noun_candidates: 2
+evidence_weight: 2.5
+coverage_weight: 0.6
+other_noun_weight: 1.0
+nameless_penalty: 2.5
+least_tag_chance: 0.7
+unfitted_doubt: 0.2

@@ -1,6 +1,7 @@
 """The choice among candidates and the confidence in it, on parts small enough to work out by hand."""
 
 import math
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -11,10 +12,12 @@ from nes_hf.modeling.constraints import Constraints
 from nes_hf.modeling.datastore import Entry
 from nes_hf.modeling.detection import Finding
 from nes_hf.modeling.english import ENGLISH
+from nes_hf.modeling.errors import NesError
 from nes_hf.modeling.features import PhotoFeatures
 from nes_hf.modeling.judge import Judge
+from nes_hf.modeling.language import Language
 from nes_hf.modeling.memory import Memory, Recollection
-from nes_hf.modeling.prompts import varied_prompts
+from nes_hf.modeling.prompts import named_captions, varied_prompts
 from nes_hf.modeling.terms import Rarity, Vocabulary
 from nes_hf.modeling.writer import Draft
 
@@ -64,6 +67,47 @@ def test_a_present_object_earns_the_coverage_weight(weight, best):
 @pytest.mark.parametrize(("penalty", "best"), [(0.9, RETRIEVED[1]), (1.1, "Purple.")])
 def test_a_retrieved_caption_pays_its_penalty(penalty, best):
     assert ranked("Purple.", RETRIEVED[1], retrieved_penalty=penalty)[0] == best
+
+
+@pytest.mark.parametrize(("penalty", "best"), [(0.9, "Runs away."), (1.1, "Cats.")])
+def test_a_caption_without_a_noun_pays_its_penalty(penalty, best):
+    assert ranked("Cats.", "Runs away.", nameless_penalty=penalty)[0] == best
+
+
+def test_in_another_language_each_noun_costs_once():
+    judge, draft = judge_with(evidence_weight=0.9, other_noun_weight=1), draft_of("Purple.", "A dog runs to a bus.")
+    vars(judge.memory)["language"] = Language("de")
+    judge.rank(draft)
+    assert draft.candidates[0] == "A dog runs to a bus."
+
+
+@pytest.mark.parametrize(("usual", "chance", "kept"), [(0.5, 1 / (1 + math.exp(-1)), ["dog"]), (1.0, 0.269, [])])
+def test_a_noun_that_the_whole_datastore_has_gains_nothing_from_being_retrieved(usual, chance, kept):
+    """The dog has all of the photo and is in all four captions. The cat's log share is at its floor, of -14."""
+    judge, draft = judge_with(noun_weights=[0.5, 4, -1]), draft_of()
+    vars(judge.memory)["usual_noun_shares"] = Counter(dog=usual)
+    chances = judge.noun_chances(draft)("A dog and a cat.")
+    assert chances == pytest.approx({"dog": chance, "cat": 1 / (1 + math.exp(7))}, rel=1e-3)
+    judge.sort_names(draft)
+    assert list(draft.recalled.kept) == kept
+
+
+@pytest.mark.parametrize("weights", [[1, 2], [1, 2, "3"]])
+def test_noun_weights_are_three_numbers(weights):
+    with pytest.raises(NesError, match="three numbers"):
+        NesConfig.from_settings(noun_weights=weights)
+
+
+def test_a_photo_unlike_any_caption_gets_its_best_noun_alone():
+    judge = judge_with(noun_weights=[0.5, 4, 1], noun_candidates=1, evidence_weight=2.5)
+    vars(judge.memory)["usual_noun_shares"] = Counter(dog=1.0)
+    draft = draft_of("A dog runs.")
+    draft.recalled.photo = PhotoFeatures(torch.tensor([0.0, 0.6, 0.8, 0]))
+    judge.sort_names(draft)
+    draft.add(named_captions(draft, judge.memory))
+    judge.rank(draft)
+    described = judge.describe(draft, draft.candidates[0])
+    assert (described.caption, described.entities) == ("A bus.", ["bus"])
 
 
 def test_a_detectors_score_raises_a_nouns_chance():
