@@ -16,7 +16,7 @@ from nes_hf.evaluation.benchmark import Benchmark
 from nes_hf.evaluation.calibration import calibrate
 from nes_hf.modeling.constraints import holds
 from nes_hf.modeling.language import Language
-from nes_hf.modeling.terms import TermList, joined, word_spans, words_of
+from nes_hf.modeling.terms import TermList, text_of, word_spans, words_of
 from nes_hf.parsing.reading import read_for
 from nes_hf.parsing.word_corrections import read_word_correction
 from nes_hf.preparation.entities import find_entities
@@ -274,6 +274,6 @@ def test_any_text_survives_its_words_and_a_learned_tokenizer(seed):
     draw = random.Random(seed)
     text = "".join(draw.choices(["狗", "在", "ー", "ที่", "Hund", "é", "कुत्ता", " ", "。", "_", "3", "🐕"], k=20))
     assert [text[start:end].lower() for start, end in word_spans(text)] == words_of(text)
-    assert words_of(joined(words_of(text))) == words_of(text)
+    assert words_of(text_of(words_of(text))) == words_of(text)
     tokenizer = learn_tokenizer(captions("zh"), 400)
     assert tokenizer.decode(tokenizer.encode(text)) == text and len(tokenizer.encode("小狗站在")) == 4
