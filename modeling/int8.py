@@ -1,5 +1,6 @@
 """Linear layers in 8 bits, on oneDNN's integer product, which is in torch and is quick on any x86 CPU with AVX2."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +14,28 @@ def has_int8_product() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
+def _product(levels: torch.Tensor, zero: int, packed: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
+    zeros = torch.zeros(len(steps), dtype=torch.long)
+    return torch.ops.onednn.qlinear_pointwise(
+        levels, 1.0, zero, packed, steps, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@cache
+def _pairs_overflow() -> bool:
+    """Without VNNI, two neighbours' products are summed in 16 bits, so their weights have to share 8."""
+    packed = torch.ops.onednn.qlinear_prepack(torch.full((16, 64), 127, dtype=torch.int8), None)
+    sums = _product(torch.full((16, 64), 255, dtype=torch.uint8), MIDDLE, packed, torch.ones(16))
+    return bool((sums != 64 * 127 * (255 - MIDDLE)).any())
+
+
+def _ranges(weight: torch.Tensor) -> torch.Tensor:
+    ranges = weight.abs().amax(1)
+    if not _pairs_overflow():
+        return ranges
+    return torch.maximum(ranges, (weight[:, :-1:2] + weight[:, 1::2]).abs().amax(1) * (127 / 128))
+
+
 class Int8Linear(nn.Module):
     """A linear layer that rounds each row of its weights and each token of its input to 8 bits.
 
@@ -22,11 +45,10 @@ class Int8Linear(nn.Module):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, zero: int = MIDDLE) -> None:
         super().__init__()
         weight, self.zero = weight.detach().float(), zero
-        self.steps = weight.abs().amax(1).clamp_(min=1e-12) / 127
+        self.steps = _ranges(weight).clamp_(min=1e-12) / 127
         self.offsets = torch.zeros(len(weight)) if bias is None else bias.detach().float()
         integers = (weight / self.steps[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(integers.contiguous(), None)
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def __getstate__(self) -> dict[str, Any]:
         """oneDNN's own layout can be neither copied nor pickled."""
@@ -40,9 +62,7 @@ class Int8Linear(nn.Module):
         rows, zero = hidden.reshape(-1, hidden.shape[-1]).float(), self.zero
         steps = torch.maximum(rows.amax(1, keepdim=True) / (255 - zero), rows.amin(1, keepdim=True) / -zero)
         levels = (rows * steps.clamp_(min=1e-12).reciprocal()).add_(zero + 0.5).to(torch.uint8)
-        product = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, zero, self.packed, self.steps, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
-        )
+        product = _product(levels, zero, self.packed, self.steps)
         return torch.addcmul(self.offsets, product, steps, out=product).view(*hidden.shape[:-1], -1)
 
 

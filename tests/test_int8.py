@@ -31,6 +31,12 @@ def test_small_tokens_survive_beside_a_huge_one_and_ignore_their_batch(zero):
     assert_close(rounded(tokens[1, 2:3]), rounded(tokens)[1, 2:3])
 
 
+@pytest.mark.parametrize("width", [64, 67, 768])
+def test_the_largest_weights_and_inputs_do_not_overflow(width):
+    weight, tokens = torch.tensor([[1.0], [-1.0]]).expand(-1, width), torch.ones(3, width)
+    assert_close(Int8Linear(weight, None)(tokens), tokens @ weight.T, rtol=0.02, atol=0)
+
+
 def test_silent_neurons_add_nothing():
     """Were 0 between two levels, thousands of equal errors would add up."""
     weight, tokens = torch.ones(1, 3072), torch.zeros(1, 3072)
