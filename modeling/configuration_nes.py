@@ -143,7 +143,8 @@ class SelectionSettings:
     vague_worth: float = 0.4  # with a judge fitted to labels, a vague caption's worth, where a right one's is 1
     false_cost: float = 0.5  # and the cost of a false one
     detail_worth: float = 0.3  # and the worth of consensus with the retrieved captions, in a true one
-    noun_weights: list | tuple = ()  # before calibration: of a noun's log share of a region and its lift, and a bias
+    noun_weights: list | tuple = ()  # until calibrated: of a noun's log share of a region, or else of the whole,
+    # and of its lift among the retrieved captions; then a bias
     confidence: dict | None = None  # the judge's logistic models, which `nes-hf calibrate` fits
 
 
@@ -308,8 +309,8 @@ class NesConfig(
                 raise NesError(f"Unknown {name} {value!r}. Choose from: {', '.join(CHOICES[name])}.")
         if min(self.mapper_heads, self.mapper_layers, self.input_length, self.prefix_length) < 1:
             raise NesError("The mapper needs at least one head, layer, input token and prefix token.")
-        if [isinstance(weight, int | float) for weight in self.noun_weights] not in ([], [True] * 3):
-            raise NesError("noun_weights takes three numbers, or none.")
+        if [isinstance(weight, int | float) for weight in self.noun_weights] not in ([], [True] * 4):
+            raise NesError("noun_weights takes four numbers, or none.")
         if self.mapper_width % self.mapper_heads:
             raise NesError(f"mapper_width {self.mapper_width} does not divide into {self.mapper_heads} heads.")
 

@@ -110,8 +110,9 @@ class Evidence:
             return self.wide[name]
         # A noun that most of the datastore has is retrieved for any photo, so only its lift above that counts.
         lift = self.wide[name] - self.memory.usual_noun_shares[name]
-        for_region, for_lift, bias = self.settings.noun_weights
-        return chance_of(for_region * self.noun_signals(noun)["region_log_share"] + for_lift * lift + bias)
+        for_region, for_whole, for_lift, bias = self.settings.noun_weights
+        for_share = for_region if len(self.vectors) > 1 else for_whole
+        return chance_of(for_share * self.noun_signals(noun)["region_log_share"] + for_lift * lift + bias)
 
     def possible_objects(self) -> dict[str, Signals]:
         """Return the signals of each COCO class that a retrieved caption or a region of the photo suggests."""

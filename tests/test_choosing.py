@@ -84,7 +84,7 @@ def test_in_another_language_each_noun_costs_once():
 @pytest.mark.parametrize(("usual", "chance", "kept"), [(0.5, 1 / (1 + math.exp(-1)), ["dog"]), (1.0, 0.269, [])])
 def test_a_noun_that_the_whole_datastore_has_gains_nothing_from_being_retrieved(usual, chance, kept):
     """The dog has all of the photo and is in all four captions. The cat's log share is at its floor, of -14."""
-    judge, draft = judge_with(noun_weights=[0.5, 4, -1]), draft_of()
+    judge, draft = judge_with(noun_weights=[9, 0.5, 4, -1]), draft_of()
     vars(judge.memory)["usual_noun_shares"] = Counter(dog=usual)
     chances = judge.noun_chances(draft)("A dog and a cat.")
     assert chances == pytest.approx({"dog": chance, "cat": 1 / (1 + math.exp(7))}, rel=1e-3)
@@ -92,14 +92,21 @@ def test_a_noun_that_the_whole_datastore_has_gains_nothing_from_being_retrieved(
     assert list(draft.recalled.kept) == kept
 
 
-@pytest.mark.parametrize("weights", [[1, 2], [1, 2, "3"]])
-def test_noun_weights_are_three_numbers(weights):
-    with pytest.raises(NesError, match="three numbers"):
+def test_a_noun_is_weighed_by_its_best_region_where_there_are_regions():
+    judge, draft = judge_with(noun_weights=[0.5, 9, 0, 0]), draft_of()
+    vars(judge.memory)["usual_noun_shares"] = Counter()
+    draft.recalled.photo = PhotoFeatures(torch.eye(4)[0], regions=torch.tensor([[0, 0.7, 0.7, 0]]).half())
+    assert judge.noun_chances(draft)("A bus.") == pytest.approx({"bus": 1 / (1 + math.sqrt(2))})
+
+
+@pytest.mark.parametrize("weights", [[1, 2], [1, 2, 3, "4"]])
+def test_noun_weights_are_four_numbers(weights):
+    with pytest.raises(NesError, match="four numbers"):
         NesConfig.from_settings(noun_weights=weights)
 
 
 def test_a_photo_unlike_any_caption_gets_its_best_noun_alone():
-    judge = judge_with(noun_weights=[0.5, 4, 1], noun_candidates=1, evidence_weight=2.5)
+    judge = judge_with(noun_weights=[9, 0.5, 4, 1], noun_candidates=1, evidence_weight=2.5)
     vars(judge.memory)["usual_noun_shares"] = Counter(dog=1.0)
     draft = draft_of("A dog runs.")
     draft.recalled.photo = PhotoFeatures(torch.tensor([0.0, 0.6, 0.8, 0]))

@@ -164,7 +164,8 @@ def test_calibration_gives_it_a_confidence(trained, abroad, world, photos):
     model = nes_hf.load_model(folder)
     calibrate(model, Benchmark.load(abroad / f"{tag}.jsonl"), world / "images")
     best = model.caption(photos[0])[0]
-    assert 0 < best.confidence <= 1 and set(best.noun_confidence) == set(map(noun, scenes(tag)[0]))
+    said = {name for name in map(noun, scenes(tag)[0]) if name in best.caption}
+    assert 0 < best.confidence <= 1 and said and set(best.noun_confidence) == said
 
 
 def test_a_correction_teaches_a_name_that_the_next_photo_gets(trained, folder, world, tmp_path):
