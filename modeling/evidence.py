@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -113,6 +113,11 @@ class Evidence:
         for_region, for_whole, for_lift, bias = self.settings.noun_weights
         for_share = for_region if len(self.vectors) > 1 else for_whole
         return chance_of(for_share * self.noun_signals(noun)["region_log_share"] + for_lift * lift + bias)
+
+    def subject_signals(self, names: Collection[str]) -> Signals:
+        """Return what share of their best regions a caption's known nouns have: all of them, and the most seen."""
+        shares = [self.noun_signals(name)["region_log_share"] for name in names if self.memory.nouns.lookup(name)]
+        return {"all_log_share": sum(shares), "subject_share": max(map(math.exp, shares), default=0.0)}
 
     def possible_objects(self) -> dict[str, Signals]:
         """Return the signals of each COCO class that a retrieved caption or a region of the photo suggests."""

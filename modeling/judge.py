@@ -174,7 +174,7 @@ class Judge:
 
     def caption_signals(self, draft: Draft, texts: Sequence[str]) -> list[Signals]:
         """Return the signals of each text that the models of whole captions weigh. They depend on no other text."""
-        chances_in, names = self.noun_chances(draft), self.name_evidence(draft)
+        chances_in, evidence = self.noun_chances(draft), self.name_evidence(draft) or self.evidence(draft)
         own, language, wording = draft.taught, self.memory.language, Wording(draft.recalled, self.memory)
         read = [(text, chances_in(text)) for text in texts]
         if own and own.is_own:  # "Biscuit on a couch." is as sound as "A dog on a couch."
@@ -186,7 +186,7 @@ class Judge:
         retrieved = [entry.caption for entry in draft.recalled.retrieved]
         agreed = consensus([text for text, _ in read], retrieved, self.memory.rarity)
         return [
-            wording.signals(text, chances, score) | (names.subject_signals(chances) if names else {})
+            wording.signals(text, chances, score) | evidence.subject_signals(chances)
             for (text, chances), score in zip(read, agreed, strict=True)
         ]
 
