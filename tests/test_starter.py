@@ -113,6 +113,6 @@ def test_the_aligned_starters_data_still_serves(world, checkpoint, flags, photos
 def test_it_learns_a_name_and_leaves_other_photos_alone(starter, tmp_path):
     (tmp_path / "cats.txt").write_text("tabby,cat\nSiamese cat,cat\nSKU 99812,part\n")
     assert nes_hf.teach(tmp_path / "taught", terms=tmp_path / "cats.txt").findings.unknown == ["SKU 99812"]
-    other = ROOT / "docs" / "images" / "alpha.png"
+    other = ROOT / "tests" / "pictures" / "chart.png"
     cat, chart = nes_hf.load_model(tmp_path / "taught").caption([CAT, other])
     assert "tabby" in cat.caption and chart.caption == starter.caption(other)[0].caption

@@ -84,6 +84,7 @@ runs:
     recipe: baselines/clipcap
     captions: "${data}/coco/pairs/captions.json"
     images: "${data}/coco/pairs/images"
+    text_tower: quick  # it reads only photos
     num_train_epochs: 3.3
   # Each alpha is the one that lowers masked_chair_s most at a cost of under 2 CIDEr.
   control: &stage_two {recipe: stage_two, model: "@clipcap", counterfactuals: "@masked_pairs", alpha: 1.0, num_train_epochs: 1}
@@ -91,6 +92,7 @@ runs:
   objmlm: {<<: *stage_two, loss: objmlm, alpha: 0.95}
   te: {<<: *stage_two, loss: te, alpha: 0.95}
   nde: {<<: *stage_two, loss: nde, alpha: 0.95}
+  nde_usual: {<<: *stage_two, loss: nde, alpha: 0.6}  # the alpha of the recipe stage_two
   objl_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.95}
   objl_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.7}
   objmlm_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objmlm, alpha: 0.95}
@@ -223,10 +225,10 @@ tables:
       NES: {model: "@coco_nes", settings: *filtered}
   see_or_guess:  # its Tables 1 and 2
     benchmarks: [masked, dev]
-    rows: {Control: "@control", ObjL: "@objl", ObjMLM: "@objmlm", TE: "@te", NDE: "@nde"}
+    rows: {Control: "@control", ObjL: "@objl", ObjMLM: "@objmlm", TE: "@te", NDE: "@nde", "NDE, alpha 0.6": "@nde_usual"}
 
 verdicts:
-  verdicts:
+  nes_verdicts:
     claims:
       - claim: "NES beats IFCap on COCO after training on Flickr30k (CIDEr)"
         paper: "69.9 against 60.7"
@@ -311,6 +313,8 @@ verdicts:
       - claim: "Synthetic images serve as well as photos for retrieval"
         paper: "Figure 3"
         differs: "Stable Diffusion was not run"
+  see_or_guess_verdicts:
+    claims:
       - claim: "TE names masked phrases less often"
         paper: "63.58 against 64.05"
         differs: "ClipCap on 1,823 photos, against a control that trains as long"
@@ -341,6 +345,23 @@ verdicts:
         table: see_or_guess
         row: NDE
         against: Control
+        metric: cider
+        expected: higher
+        margin: 2
+      - claim: "A lower alpha removes more masked phrases"
+        paper: "Figure 7"
+        differs: "ClipCap for BLIP-2; alpha 0.6 against 0.95"
+        table: see_or_guess
+        row: NDE, alpha 0.6
+        against: NDE
+        metric: masked_chair_s
+        expected: lower
+      - claim: "It does so at no cost on unmasked photos (within 2 CIDEr)"
+        paper: "Figure 7, by BLEU-4"
+        differs: "the same"
+        table: see_or_guess
+        row: NDE, alpha 0.6
+        against: NDE
         metric: cider
         expected: higher
         margin: 2
