@@ -14,8 +14,9 @@ def has_int8_product() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
-def _product(levels: torch.Tensor, zero: int, packed: torch.Tensor, steps: torch.Tensor) -> torch.Tensor:
-    zeros = torch.zeros(len(steps), dtype=torch.long)
+def _product(
+    levels: torch.Tensor, zero: int, packed: torch.Tensor, steps: torch.Tensor, zeros: torch.Tensor
+) -> torch.Tensor:
     return torch.ops.onednn.qlinear_pointwise(
         levels, 1.0, zero, packed, steps, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )
@@ -25,7 +26,8 @@ def _product(levels: torch.Tensor, zero: int, packed: torch.Tensor, steps: torch
 def _pairs_overflow() -> bool:
     """Without VNNI, two neighbours' products are summed in 16 bits, so their weights have to share 8."""
     packed = torch.ops.onednn.qlinear_prepack(torch.full((16, 64), 127, dtype=torch.int8), None)
-    sums = _product(torch.full((16, 64), 255, dtype=torch.uint8), MIDDLE, packed, torch.ones(16))
+    levels = torch.full((16, 64), 255, dtype=torch.uint8)
+    sums = _product(levels, MIDDLE, packed, torch.ones(16), torch.zeros(16, dtype=torch.long))
     return bool((sums != 64 * 127 * (255 - MIDDLE)).any())
 
 
@@ -49,6 +51,7 @@ class Int8Linear(nn.Module):
         self.offsets = torch.zeros(len(weight)) if bias is None else bias.detach().float()
         integers = (weight / self.steps[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(integers.contiguous(), None)
+        self.zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def __getstate__(self) -> dict[str, Any]:
         """oneDNN's own layout can be neither copied nor pickled."""
@@ -62,7 +65,7 @@ class Int8Linear(nn.Module):
         rows, zero = hidden.reshape(-1, hidden.shape[-1]).float(), self.zero
         steps = torch.maximum(rows.amax(1, keepdim=True) / (255 - zero), rows.amin(1, keepdim=True) / -zero)
         levels = (rows * steps.clamp_(min=1e-12).reciprocal()).add_(zero + 0.5).to(torch.uint8)
-        product = _product(levels, zero, self.packed, self.steps)
+        product = _product(levels, zero, self.packed, self.steps, self.zeros)
         return torch.addcmul(self.offsets, product, steps, out=product).view(*hidden.shape[:-1], -1)
 
 

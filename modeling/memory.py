@@ -233,7 +233,8 @@ class Memory:
 
     def best_nouns(self, photo: PhotoFeatures) -> list[str]:
         """Return the `noun_candidates` terms that best fit a photo."""
-        rows = key_entities(self.vocabulary.vectors @ photo.vector, self.settings.noun_candidates, 0, self.temperature)
+        count = self.settings.noun_candidates
+        rows = key_entities(self.vocabulary.vectors @ photo.vector, count, 0, self.temperature) if count else []
         return [self.vocabulary.names[row] for row in rows]
 
     @cached_property
