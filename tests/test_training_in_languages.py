@@ -166,6 +166,8 @@ def test_calibration_gives_it_a_confidence(trained, abroad, world, photos):
     best = model.caption(photos[0])[0]
     said = {name for name in map(noun, scenes(tag)[0]) if name in best.caption}
     assert 0 < best.confidence <= 1 and said and set(best.noun_confidence) == said
+    (whole,) = model.caption(photos[0], require=noun(THINGS[tag][0]))
+    assert 0 < whole.confidence <= 1 and set(whole.noun_confidence) == set(map(noun, scenes(tag)[0]))
 
 
 def test_a_correction_teaches_a_name_that_the_next_photo_gets(trained, folder, world, tmp_path):
