@@ -207,6 +207,8 @@ def test_a_model_keeps_its_language_in_further_training(trained, abroad, checkpo
     ],
 )
 def test_what_cannot_work_is_refused_before_anything_is_embedded(abroad, tmp_path, monkeypatch, changes, message):
+    if pipeline := changes.get("spacy_model"):
+        pytest.importorskip(pipeline)
     monkeypatch.setattr(nes_hf.modeling.encoders.Encoder, "embed_texts", None)
     with pytest.raises(NesError, match=message):
         nes_hf.train(**settings(abroad, "de") | changes, output_dir=tmp_path / "model")
