@@ -55,6 +55,8 @@ def test_the_papers_plan_runs_from_end_to_end(cli, paper, tmp_path):
 
 @pytest.mark.parametrize("missing", ["nocaps/11.png", "instances_val2014.json", "generator/model_index.json"])
 def test_a_missing_input_stops_the_plan_before_it_draws(cli, paper, tmp_path, missing):
+    if missing.startswith("generator"):  # the plan looks for its tagger first
+        pytest.importorskip("en_core_web_sm", reason="spaCy's English model is not installed")
     (path := paper[0] / missing).rename(tmp_path / "aside")
     try:
         status, _, message = cli(*paper[1], "--output", tmp_path / "runs")
