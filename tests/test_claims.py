@@ -165,6 +165,7 @@ def test_an_ending_is_learned_from_two_words_and_an_exception_from_one():
 
 
 def test_a_parser_learns_from_spacy_and_its_parses_are_kept(tmp_path):
+    pytest.importorskip("en_core_web_sm", reason="spaCy's English model is not installed")
     texts = [f"A {one} is near the {other}." for one in ("cat", "dog", "man", "bus") for other in ("tree", "car")]
     words = [[text[token.start : token.end] for token in tokenize(text)] for text in texts]
     parsed = list(parse_with("en_core_web_sm", words, tmp_path / "parsed.jsonl"))
