@@ -1,6 +1,26 @@
 # Both papers' headline claims, on the starter's encoder with a pretrained decoder. docs/results.md describes ${data}.
 # Every row reads as many captions. The tables `noise`, `entities` and `alpha` are on coco/tune, for choosing settings.
-variables: {captions: 30000, decoder: distilbert/distilgpt2, lora_rank: 32, trial: 0.2, synonyms: null}
+variables:
+  captions: 30000
+  decoder: openai-community/gpt2
+  lora_rank: 32
+  trial: 0.2  # of a pass, for each trial of alpha
+  synonyms: null
+  # What has the highest CIDEr in the table `noise`.
+  ifcap_noise: 2.0
+  viecap_noise: 1.0
+  decap_noise: 0.1
+  nes_noise: 0.5
+  # The same in the table `entities`.
+  entity_votes: 3
+  key_probability: 0.05
+  datastore_softness: 1.5
+  entity_threshold: 0.11
+  # What lowers masked_chair_s most in the table `alpha`, at a cost of under 2 CIDEr. If both cost more, it is 0.95.
+  objl_alpha: 0.7
+  objmlm_alpha: 0.95
+  te_alpha: 0.95
+  nde_alpha: 0.95
 
 corpora:  # each begins with the captions whose photos we have
   flickr:
@@ -35,12 +55,11 @@ runs:
     num_train_epochs: 1
     per_device_train_batch_size: 32
     weight_decay: 0.01
-    save_steps: 100
-    input_noise: 4.0
-  viecap: &viecap {<<: *ifcap, recipe: baselines/viecap, input_noise: 1.0}
-  decap: &decap {<<: *ifcap, recipe: baselines/decap, input_noise: 0.0}
+    input_noise: "${ifcap_noise}"
+  viecap: &viecap {<<: *ifcap, recipe: baselines/viecap, input_noise: "${viecap_noise}"}
+  decap: &decap {<<: *ifcap, recipe: baselines/decap, input_noise: "${decap_noise}"}
   nes_text: &nes_text {<<: *ifcap, recipe: baselines/nes}
-  nes: &nes {<<: *nes_text, synthetic: "@flickr_photos"}
+  nes: &nes {<<: *nes_text, synthetic: "@flickr_photos", input_noise: "${nes_noise}"}
   unsuppressed: &unsuppressed {<<: *nes, suppression: none}
   retrieval_only: {<<: *unsuppressed, fusion: text}
 
@@ -62,21 +81,27 @@ runs:
   coco_decap: {<<: *decap, captions: "@coco"}
   coco_nes: {<<: *nes, captions: "@coco", synthetic: "@coco_photos"}
 
-  # Three short trials of each system's noise, and a fourth where the highest did best.
-  ifcap_low: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 0.5}
-  ifcap_mid: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 1.0}
-  ifcap_high: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 2.0}
-  ifcap_highest: {<<: *ifcap, num_train_epochs: "${trial}", input_noise: 4.0}
-  viecap_low: {<<: *viecap, num_train_epochs: "${trial}", input_noise: 0.5}
-  viecap_mid: {<<: *viecap, num_train_epochs: "${trial}", input_noise: 1.0}
-  viecap_high: {<<: *viecap, num_train_epochs: "${trial}", input_noise: 2.0}
-  decap_low: {<<: *decap, num_train_epochs: "${trial}", input_noise: 0.0}
-  decap_mid: {<<: *decap, num_train_epochs: "${trial}", input_noise: 0.3}
-  decap_high: {<<: *decap, num_train_epochs: "${trial}", input_noise: 1.0}
-  nes_low: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 0.5}
-  nes_mid: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 1.0}
-  nes_high: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 2.0}
-  nes_highest: {<<: *nes_text, num_train_epochs: "${trial}", input_noise: 4.0}
+  # Five trials of each system's noise, at full length.
+  ifcap_trial_1: {<<: *ifcap, input_noise: 0.25}
+  ifcap_trial_2: {<<: *ifcap, input_noise: 0.5}
+  ifcap_trial_3: {<<: *ifcap, input_noise: 1.0}
+  ifcap_trial_4: {<<: *ifcap, input_noise: 2.0}
+  ifcap_trial_5: {<<: *ifcap, input_noise: 4.0}
+  viecap_trial_1: {<<: *viecap, input_noise: 0.25}
+  viecap_trial_2: {<<: *viecap, input_noise: 0.5}
+  viecap_trial_3: {<<: *viecap, input_noise: 1.0}
+  viecap_trial_4: {<<: *viecap, input_noise: 2.0}
+  viecap_trial_5: {<<: *viecap, input_noise: 4.0}
+  decap_trial_1: {<<: *decap, input_noise: 0.0}
+  decap_trial_2: {<<: *decap, input_noise: 0.1}
+  decap_trial_3: {<<: *decap, input_noise: 0.3}
+  decap_trial_4: {<<: *decap, input_noise: 0.5}
+  decap_trial_5: {<<: *decap, input_noise: 1.0}
+  nes_trial_1: {<<: *nes, input_noise: 0.25}
+  nes_trial_2: {<<: *nes, input_noise: 0.5}
+  nes_trial_3: {<<: *nes, input_noise: 1.0}
+  nes_trial_4: {<<: *nes, input_noise: 2.0}
+  nes_trial_5: {<<: *nes, input_noise: 4.0}
 
   # See or Guess. COCO's pairs have 9,115 captions, which each row reads 3.3 times.
   clipcap:
@@ -84,14 +109,13 @@ runs:
     recipe: baselines/clipcap
     captions: "${data}/coco/pairs/captions.json"
     images: "${data}/coco/pairs/images"
-    text_tower: quick  # it reads only photos
+    input_noise: 1.0  # never added, since it reads only photos
     num_train_epochs: 3.3
-  # Each alpha is the one that lowers masked_chair_s most at a cost of under 2 CIDEr.
   control: &stage_two {recipe: stage_two, model: "@clipcap", counterfactuals: "@masked_pairs", alpha: 1.0, num_train_epochs: 1}
-  objl: {<<: *stage_two, loss: objl, alpha: 0.95}
-  objmlm: {<<: *stage_two, loss: objmlm, alpha: 0.95}
-  te: {<<: *stage_two, loss: te, alpha: 0.95}
-  nde: {<<: *stage_two, loss: nde, alpha: 0.95}
+  objl: {<<: *stage_two, loss: objl, alpha: "${objl_alpha}"}
+  objmlm: {<<: *stage_two, loss: objmlm, alpha: "${objmlm_alpha}"}
+  te: {<<: *stage_two, loss: te, alpha: "${te_alpha}"}
+  nde: {<<: *stage_two, loss: nde, alpha: "${nde_alpha}"}
   nde_usual: {<<: *stage_two, loss: nde, alpha: 0.6}  # the alpha of the recipe stage_two
   objl_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.95}
   objl_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.7}
@@ -139,20 +163,26 @@ tables:
   noise:
     benchmarks: [tune]
     rows:
-      IFCap, 0.5: "@ifcap_low"
-      IFCap, 1: "@ifcap_mid"
-      IFCap, 2: "@ifcap_high"
-      IFCap, 4: "@ifcap_highest"
-      ViECap, 0.5: "@viecap_low"
-      ViECap, 1: "@viecap_mid"
-      ViECap, 2: "@viecap_high"
-      DeCap, 0: "@decap_low"
-      DeCap, 0.3: "@decap_mid"
-      DeCap, 1: "@decap_high"
-      NES from text, 0.5: "@nes_low"
-      NES from text, 1: "@nes_mid"
-      NES from text, 2: "@nes_high"
-      NES from text, 4: "@nes_highest"
+      IFCap, 0.25: "@ifcap_trial_1"
+      IFCap, 0.5: "@ifcap_trial_2"
+      IFCap, 1: "@ifcap_trial_3"
+      IFCap, 2: "@ifcap_trial_4"
+      IFCap, 4: "@ifcap_trial_5"
+      ViECap, 0.25: "@viecap_trial_1"
+      ViECap, 0.5: "@viecap_trial_2"
+      ViECap, 1: "@viecap_trial_3"
+      ViECap, 2: "@viecap_trial_4"
+      ViECap, 4: "@viecap_trial_5"
+      DeCap, 0: "@decap_trial_1"
+      DeCap, 0.1: "@decap_trial_2"
+      DeCap, 0.3: "@decap_trial_3"
+      DeCap, 0.5: "@decap_trial_4"
+      DeCap, 1: "@decap_trial_5"
+      NES, 0.25: "@nes_trial_1"
+      NES, 0.5: "@nes_trial_2"
+      NES, 1: "@nes_trial_3"
+      NES, 2: "@nes_trial_4"
+      NES, 4: "@nes_trial_5"
   alpha:
     benchmarks: [masked_tune, tune]
     rows:
@@ -165,28 +195,40 @@ tables:
       TE 0.7: "@te_strong"
       NDE 0.95: "@nde_weak"
       NDE 0.7: "@nde_strong"
-  entities:  # three values of each system's one setting at inference
+  entities:  # six values of each system's one setting at inference
     benchmarks: [tune]
     rows:
-      IFCap, 5 votes: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 5}}
-      IFCap, 4 votes: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 4}}
-      IFCap, 3 votes: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 3}}
-      ViECap, probability 0.4: {model: "@viecap", settings: {key_probability: 0.4}}
-      ViECap, probability 0.2: {model: "@viecap", settings: {key_probability: 0.2}}
+      IFCap, votes 1: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 1}}
+      IFCap, votes 2: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 2}}
+      IFCap, votes 3: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 3}}
+      IFCap, votes 4: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 4}}
+      IFCap, votes 5: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 5}}
+      IFCap, votes 6: {model: "@ifcap", datastore: "@coco_text", settings: {entity_votes: 6}}
+      ViECap, probability 0.02: {model: "@viecap", settings: {key_probability: 0.02}}
+      ViECap, probability 0.05: {model: "@viecap", settings: {key_probability: 0.05}}
       ViECap, probability 0.1: {model: "@viecap", settings: {key_probability: 0.1}}
-      DeCap, softness 2: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 2.0}}
-      DeCap, softness 1: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 1.0}}
+      ViECap, probability 0.2: {model: "@viecap", settings: {key_probability: 0.2}}
+      ViECap, probability 0.3: {model: "@viecap", settings: {key_probability: 0.3}}
+      ViECap, probability 0.4: {model: "@viecap", settings: {key_probability: 0.4}}
+      DeCap, softness 0.25: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 0.25}}
       DeCap, softness 0.5: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 0.5}}
-      NES, threshold 0.11: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.11}}
-      NES, threshold 0.095: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.095}}
+      DeCap, softness 0.7: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 0.7}}
+      DeCap, softness 1: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 1.0}}
+      DeCap, softness 1.5: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 1.5}}
+      DeCap, softness 2: {model: "@decap", datastore: "@coco_text", settings: {datastore_softness: 2.0}}
+      NES, threshold 0.065: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.065}}
       NES, threshold 0.08: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.08}}
+      NES, threshold 0.095: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.095}}
+      NES, threshold 0.11: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.11}}
+      NES, threshold 0.125: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.125}}
+      NES, threshold 0.14: {model: "@nes", datastore: "@coco_text", settings: {entity_threshold: 0.14}}
   cross_domain:  # NES, Tables 2 and 4
     benchmarks: [dev]
     rows:
-      IFCap: {seeds: &ifcaps ["@ifcap", "@ifcap_2", "@ifcap_3"], settings: &votes {entity_source: votes, entity_votes: 4}}
-      ViECap: {model: "@viecap", settings: &classified {key_probability: 0.2}}
-      DeCap: {model: "@decap", settings: &projected {datastore_softness: 1.0}}
-      NES: {seeds: &neses ["@nes", "@nes_2", "@nes_3"], settings: &filtered {entity_source: similarity, entity_threshold: 0.095}}
+      IFCap: {seeds: &ifcaps ["@ifcap", "@ifcap_2", "@ifcap_3"], settings: &votes {entity_source: votes, entity_votes: "${entity_votes}"}}
+      ViECap: {model: "@viecap", settings: &classified {key_probability: "${key_probability}"}}
+      DeCap: {model: "@decap", settings: &projected {datastore_softness: "${datastore_softness}"}}
+      NES: {seeds: &neses ["@nes", "@nes_2", "@nes_3"], settings: &filtered {entity_source: similarity, entity_threshold: "${entity_threshold}"}}
       NES from text: {model: "@nes_text", settings: *filtered}
   with_target_text:  # the same, retrieving from COCO's captions
     benchmarks: [dev]
@@ -232,7 +274,7 @@ verdicts:
     claims:
       - claim: "NES beats IFCap on COCO after training on Flickr30k (CIDEr)"
         paper: "69.9 against 60.7"
-        differs: "SigLIP 2 and distilgpt2 on 30,000 captions, with real photos for the synthetic ones"
+        differs: "SigLIP 2, and an adapter in GPT-2, on 30,000 captions, with real photos for the synthetic ones"
         table: cross_domain
         row: NES
         against: IFCap
