@@ -18,6 +18,7 @@ from nes_hf.training.stage_one import stage_one
 
 COCO_CAPTIONS = 566_747
 BATCH = 80
+GPU_BYTES = 14e9  # what a 16 GB card has left beside CUDA itself
 
 
 def plain_loss(model: NesModel, batch: dict[str, Any], length: int) -> torch.Tensor:
@@ -34,6 +35,8 @@ def plain_loss(model: NesModel, batch: dict[str, Any], length: int) -> torch.Ten
 def steps(inputs: Inputs) -> dict[str, Any]:
     device, model = choose_device(), inputs.paper_model()
     captions, dtype = inputs.captions[:4000], choose_dtype(device)
+    if device.type == "cuda":  # on a larger card, the allocator would keep blocks that it does not need
+        torch.cuda.set_per_process_memory_fraction(min(1.0, GPU_BYTES / torch.cuda.mem_get_info(device)[1]))
     tokens, entities = model.processor.encode(captions), [model.memory.vocabulary.terms.find(text) for text in captions]
     neighbours = torch.randint(len(model.datastore), (len(captions), 9))
     examples = Examples(
@@ -73,7 +76,7 @@ def steps(inputs: Inputs) -> dict[str, Any]:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     rate = BATCH * len(sample) / timed(lambda: [step(batch, False) for batch in sample])[0]
-    peak = torch.cuda.max_memory_reserved() / 1e9 if device.type == "cuda" else None
+    peak = torch.cuda.max_memory_allocated() / 1e9 if device.type == "cuda" else None
     plain_rate = BATCH * len(middle) / timed(lambda: [step(batch, True) for batch in middle])[0]
     return {
         "precision": str(dtype),

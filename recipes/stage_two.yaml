@@ -1,6 +1,6 @@
-# See or Guess's second stage, tuned for the small models of cpu.yaml. The default with --counterfactuals.
+# See or Guess's second stage for an NES checkpoint. The default with --counterfactuals.
 loss: nde
-alpha: 0.6
+alpha: 0.95  # a lower one removes more guesses, and then breaks sentences: see docs/claims.md
 num_train_epochs: 2
 per_device_train_batch_size: 32
 learning_rate: 2e-4

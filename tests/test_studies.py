@@ -10,6 +10,7 @@ import yaml
 
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.prefix import Suppression
+from nes_hf.research.kept_results import KeptResults
 from nes_hf.research.verdicts import verdict_of
 
 
@@ -134,6 +135,14 @@ def test_kept_results_stand_for_their_models_until_a_setting_or_an_input_changes
     assert tables("reseeded", "--set=seed=2")[1]
     moved.write_text(moved.read_text().replace("dog", "cat", 1))
     assert tables("edited", f"--set=text={moved}")[1]
+
+
+def test_a_folder_named_starter_does_not_hide_the_starters_kept_results(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plan, row = {"benchmarks": {"toy": {}}}, {"model": "starter"}
+    before = KeptResults(tmp_path / "kept", plan).path("toy", row)
+    (tmp_path / "starter").mkdir()
+    assert KeptResults(tmp_path / "kept", plan).path("toy", row) == before
 
 
 @pytest.mark.parametrize(("unit", "tokens", "heads"), [("part", 1, 1), ("head", 5, 1), ("token", 1, 4)])

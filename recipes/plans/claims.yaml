@@ -61,7 +61,7 @@ runs:
   nes_text: &nes_text {<<: *ifcap, recipe: baselines/nes}
   nes: &nes {<<: *nes_text, synthetic: "@flickr_photos", input_noise: "${nes_noise}"}
   unsuppressed: &unsuppressed {<<: *nes, suppression: none}
-  retrieval_only: {<<: *unsuppressed, fusion: text}
+  retrieval_only: {<<: *unsuppressed, fusion: text, input_noise: "${ifcap_noise}"}  # its inputs are all text, as IFCap's are
 
   # The other readings of equation 8.
   nes_heads: {<<: *nes, suppressed_unit: head, suppression: proportional}
@@ -116,7 +116,7 @@ runs:
   objmlm: {<<: *stage_two, loss: objmlm, alpha: "${objmlm_alpha}"}
   te: {<<: *stage_two, loss: te, alpha: "${te_alpha}"}
   nde: {<<: *stage_two, loss: nde, alpha: "${nde_alpha}"}
-  nde_usual: {<<: *stage_two, loss: nde, alpha: 0.6}  # the alpha of the recipe stage_two
+  nde_low_alpha: {<<: *stage_two, loss: nde, alpha: 0.6}
   objl_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.95}
   objl_strong: {<<: *stage_two, num_train_epochs: "${trial}", loss: objl, alpha: 0.7}
   objmlm_weak: {<<: *stage_two, num_train_epochs: "${trial}", loss: objmlm, alpha: 0.95}
@@ -267,7 +267,7 @@ tables:
       NES: {model: "@coco_nes", settings: *filtered}
   see_or_guess:  # its Tables 1 and 2
     benchmarks: [masked, dev]
-    rows: {Control: "@control", ObjL: "@objl", ObjMLM: "@objmlm", TE: "@te", NDE: "@nde", "NDE, alpha 0.6": "@nde_usual"}
+    rows: {Control: "@control", ObjL: "@objl", ObjMLM: "@objmlm", TE: "@te", NDE: "@nde", "NDE, alpha 0.6": "@nde_low_alpha"}
 
 verdicts:
   nes_verdicts:
@@ -328,6 +328,22 @@ verdicts:
         against: No part
         metric: chair_s
         expected: lower
+      - claim: "Retrieving with images and fusing them invents fewer (CHAIR_s)"
+        paper: "8.6 against 22.8"
+        differs: "real photos"
+        table: ablation
+        row: Neither
+        against: No part
+        metric: chair_s
+        expected: lower
+      - claim: "Filtering adds CIDEr"
+        paper: "83.9 against 83.0"
+        differs: "filtering off lets every entity pass, as the paper's text says; three seeds against one"
+        table: ablation
+        row: No suppression
+        against: Neither, every entity
+        metric: cider
+        expected: higher
       - claim: "Filtering adds recall"
         paper: "44.1 against 40.8"
         differs: "filtering off is IFCap's votes, as the paper's figures imply"

@@ -10,6 +10,7 @@ from nes_hf.data.digests import content_digest
 from nes_hf.evaluation.comparison import HEADLINE
 from nes_hf.evaluation.scoring import tally_of_counts
 from nes_hf.evaluation.tally import Tally
+from nes_hf.hub.loading import locate
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.errors import loading
 from nes_hf.modeling.storage import digest, read_json, replacing
@@ -50,7 +51,7 @@ class KeptResults:
             return {name: self._described(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [self._described(item, key) for item in value]
-        if not isinstance(value, str) or key == "split":
+        if not isinstance(value, str) or key == "split" or locate(value) != value:  # `starter` is never a path
             return value
         if value.startswith("@"):
             section, entry = made_entry(self.plan, value[1:])
