@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from .encoders import TRUE_PAIR_SCORE
 from .memory import Memory, Recollection
 from .objects import OBJECTS, object_of
 from .terms import Vocabulary
@@ -81,6 +82,12 @@ class Evidence:
         nearest = self.recalled.cosines[: self.settings.near_captions]
         return {"nearness": sum(nearest) / max(1, len(nearest))}
 
+    def familiarity(self) -> float:
+        """Return where the nearest captions lie, from 0 at the entity threshold to 1 at a true caption's cosine."""
+        calibration = self.memory.encoder.calibration
+        least, match = calibration.entity_threshold, TRUE_PAIR_SCORE / calibration.score_scale
+        return min(1.0, max(0.0, self.photo_signals()["nearness"] - least) / max(match - least, 1e-6))
+
     def noun_signals(self, noun: str) -> Signals:
         """Return how many retrieved captions and candidates name a noun, and its fit to the photo and its parts."""
         if noun not in self._nouns:
@@ -110,6 +117,7 @@ class Evidence:
             return self.wide[name]
         # A noun that most of the datastore has is retrieved for any photo, so only its lift above that counts.
         lift = self.wide[name] - self.memory.usual_noun_shares[name]
+        lift = min(lift, lift * self.familiarity())  # captions that are far from the photo vouch for nothing
         for_region, for_whole, for_lift, bias = self.settings.noun_weights
         for_share = for_region if len(self.vectors) > 1 else for_whole
         return chance_of(for_share * self.noun_signals(noun)["region_log_share"] + for_lift * lift + bias)

@@ -184,9 +184,10 @@ class NesWriter(Writer):
         draft.in_domain = list(dict.fromkeys(pool.candidates))
 
     def _add_without_decoder(self, draft: Draft, with_retrieved: bool) -> None:
-        recalled = draft.recalled
+        recalled, settings = draft.recalled, self.settings
         if with_retrieved:
-            draft.add([entry.caption for entry in recalled.retrieved[: self.settings.retrieved_candidates]])
+            count = max(settings.retrieved_candidates, settings.caption_from == "nearest")
+            draft.add([entry.caption for entry in recalled.retrieved[:count]])
         draft.add(named_captions(draft, self.memory) if with_retrieved or draft.taught else [])
         draft.add(recalled.non_photo[:1] if recalled.non_photo else [])
 

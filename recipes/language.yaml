@@ -16,8 +16,8 @@ repeat_penalty: 2.0
 encoder_precision: fastest
 
 # The judge, before any calibration. docs/languages.md says how these were chosen.
-noun_weights: [0.5, 0.25, 6.0, 1.0]
-noun_candidates: 2
+noun_weights: [0.5, 0.25, 8.0, 1.0]
+noun_candidates: 3
 evidence_weight: 2.5
 coverage_weight: 0.6
 other_noun_weight: 1.0

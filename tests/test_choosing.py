@@ -25,11 +25,13 @@ NOUNS = ENGLISH.term_list(["dog", "cat", "bus", "lawn"])
 VOCABULARY = Vocabulary(NOUNS, ["{}"], None, torch.eye(4))
 # A dog is in all four, a cat in one, and a bus in none.
 RETRIEVED = ["A dog runs on a lawn.", "A dog runs fast.", "A dog runs away.", "A dog and a cat."]
+# A true caption's cosine is 0.5, as that of the retrieved ones is.
+CALIBRATION = SimpleNamespace(temperature=0.01, score_scale=1.6, entity_threshold=0.3)
 NO_WEIGHTS = {"caption_from": "candidates", "evidence_weight": 0, "coverage_weight": 0, "retrieved_penalty": 0}
 
 
 def judge_with(**settings):
-    encoder = SimpleNamespace(calibration=SimpleNamespace(temperature=0.01))
+    encoder = SimpleNamespace(calibration=CALIBRATION)
     memory = Memory(NesConfig(**NO_WEIGHTS | settings), encoder, VOCABULARY)
     vars(memory).update(nouns=NOUNS, rarity=Rarity([[], []]))
     return Judge(memory)
@@ -90,6 +92,16 @@ def test_a_noun_that_the_whole_datastore_has_gains_nothing_from_being_retrieved(
     assert chances == pytest.approx({"dog": chance, "cat": 1 / (1 + math.exp(7))}, rel=1e-3)
     judge.sort_names(draft)
     assert list(draft.recalled.kept) == kept
+
+
+@pytest.mark.parametrize(("cosine", "lift"), [(0.9, 1), (0.4, 0.5), (0.1, 0)])
+def test_captions_vouch_for_a_noun_as_far_as_they_are_near_the_photo(cosine, lift):
+    """The bus, which is usual and was not retrieved, is as unlikely on any photo."""
+    judge, draft = judge_with(noun_weights=[0, 0, 1, 0]), draft_of()
+    vars(judge.memory)["usual_noun_shares"] = Counter(bus=0.5)
+    draft.recalled.cosines = [cosine] * 4
+    chances = judge.noun_chances(draft)("A dog and a bus.")
+    assert chances == pytest.approx({"dog": 1 / (1 + math.exp(-lift)), "bus": 1 / (1 + math.exp(0.5))})
 
 
 def test_a_noun_is_weighed_by_its_best_region_where_there_are_regions():

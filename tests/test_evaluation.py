@@ -176,6 +176,12 @@ def test_analyses(cli, world, checkpoint):
     assert retrieval["encoder, photo"]["recall"] == retrieval["encoder, text"]["recall"] == 100
 
 
+def test_the_nearest_caption_is_given_even_where_retrieved_ones_are_no_candidates(world, model):
+    model.config.change(caption_from="nearest", retrieved_candidates=0)
+    (described,) = model.caption(min((world / "images").iterdir()))
+    assert described.caption.lower().rstrip(".") == described.retrieved_captions[0].lower().rstrip(".")
+
+
 def test_misleading_retrieval_reaches_the_caption_of_a_model_that_trusts_it(world, model):
     benchmark, captioner = Benchmark.load(world / "captions.json"), NesCaptioner(model)
     shares = []
