@@ -41,7 +41,7 @@ class RetrievalSettings:
     projected_captions: int = 60  # so many are averaged by `projection`
     projection_softness: float = 2.0  # its temperature, as a multiple of the encoder's own
     rarity_sample: int = 5000  # so many of the datastore's captions show how rare a token or an n-gram is
-    word_sample: int = 20_000  # so many show how common a word is
+    word_sample: int = 20_000  # so many show how common a word is, and which runs of words occur
     common_word_share: float = 5e-4  # a word in more of those would be a known noun if it were a noun
 
 
@@ -137,6 +137,7 @@ class SelectionSettings:
     coverage_weight: float = 0.3  # the worth of one that is expected to be present
     other_noun_weight: float = 0.0  # a noun that is no COCO object counts as this share of one, in both of those
     retrieved_penalty: float = 0.2  # a retrieved caption wins only where the decoder is clearly out of its domain
+    unseen_run_penalty: float = 0.0  # the cost of each run of four words that the datastore lacks, as broken ones do
     nameless_penalty: float = 0.0  # the cost of naming no known noun, which leaves nothing to check
     colour_weight: float = 0.0  # the worth of a colour that all retrieved captions name
     word_weight: float = 0.08  # the worth of each word when a full caption is asked for, and its cost in a short one

@@ -18,6 +18,8 @@ Signals = dict[str, float]
 # Logistic models by name, each a list of weights and a bias, and under "signals" the name of each weight.
 Weights = dict[str, Any]
 
+UNRELATED_SCORE = 0.5  # the CLIPScore that the nearest captions have with a photo that none of them describes
+
 _FIRST_SIGNALS = ("wide_share", "log_wide_share", "near_share", "candidate_share", "cosine", "is_person", "nearness")
 # What the weights of a checkpoint stand for that was calibrated before they had names.
 _UNNAMED = {"object": _FIRST_SIGNALS, "other": _FIRST_SIGNALS, "caption": ["clean_log_odds"], "familiar": ["nearness"]}
@@ -83,10 +85,9 @@ class Evidence:
         return {"nearness": sum(nearest) / max(1, len(nearest))}
 
     def familiarity(self) -> float:
-        """Return where the nearest captions lie, from 0 at the entity threshold to 1 at a true caption's cosine."""
-        calibration = self.memory.encoder.calibration
-        least, match = calibration.entity_threshold, TRUE_PAIR_SCORE / calibration.score_scale
-        return min(1.0, max(0.0, self.photo_signals()["nearness"] - least) / max(match - least, 1e-6))
+        """Return how well the nearest captions fit the photo, from 0 for unrelated ones to 1 for true ones."""
+        score = self.memory.encoder.calibration.score_scale * self.photo_signals()["nearness"]
+        return min(1.0, max(0.0, (score - UNRELATED_SCORE) / (TRUE_PAIR_SCORE - UNRELATED_SCORE)))
 
     def noun_signals(self, noun: str) -> Signals:
         """Return how many retrieved captions and candidates name a noun, and its fit to the photo and its parts."""

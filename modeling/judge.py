@@ -24,7 +24,8 @@ from .evidence import (
 )
 from .memory import Memory
 from .objects import OBJECTS
-from .terms import words_of
+from .prompts import named_captions
+from .terms import runs_of, words_of
 from .truth import RIGHT, TRUE, NameEvidence, Wording
 from .writer import Draft
 
@@ -211,6 +212,7 @@ class Judge:
         chances_in, settings, scores = self.noun_chances(draft, "visible"), self.settings, []
         retrieved = [entry.caption for entry in draft.recalled.retrieved]
         retrieved_words = [set(words_of(text)) for text in retrieved]
+        named = named_captions(draft, self.memory) if settings.unseen_run_penalty else []
         for text, score in zip(
             draft.candidates, shares_of_best(consensus(draft.candidates, retrieved, self.memory.rarity)), strict=True
         ):
@@ -219,6 +221,8 @@ class Judge:
             score += sum(map(self._worth, self._object_chances(nouns)))
             score += settings.other_noun_weight * sum(map(self._worth, others))
             score -= settings.retrieved_penalty * (text in retrieved) + settings.nameless_penalty * (not nouns)
+            if settings.unseen_run_penalty and text not in named:
+                score -= settings.unseen_run_penalty * sum(run not in self.memory.usual_runs for run in runs_of(text))
             score -= settings.repeat_penalty * repeats_noun(text, self.memory.nouns, self.memory.language)
             scores.append(score + settings.colour_weight * colour_support(text, retrieved_words, self.memory.language))
         return scores

@@ -22,7 +22,7 @@ from .lexicon import Lexicon, Shares
 from .modality_gap import match_moments, project_onto_captions
 from .objects import OBJECT_NAMES, kind_of, object_of
 from .taught_names import Match, TaughtNames, singled_out
-from .terms import Mention, Rarity, Scores, TermList, Vocabulary, count_ngrams, words_of
+from .terms import Gram, Mention, Rarity, Scores, TermList, Vocabulary, count_ngrams, runs_of, words_of
 
 BLANK = "A blank image."
 
@@ -215,6 +215,11 @@ class Memory:
     def rarity(self) -> Rarity:
         """How rare each n-gram is in the datastore."""
         return Rarity(count_ngrams(words_of(caption)) for caption in self.sample)
+
+    @cached_property
+    def usual_runs(self) -> set[Gram]:
+        """The runs of words that the datastore's captions have."""
+        return {run for entry in self.captions.entries(self.settings.word_sample) for run in runs_of(entry.caption)}
 
     @cached_property
     def usual_shares(self) -> dict[str, float]:

@@ -162,6 +162,12 @@ def count_ngrams(words: Sequence[str]) -> Counter[Gram]:
     return Counter(tuple(words[start : start + n]) for n in ORDERS for start in range(len(words) - n + 1))
 
 
+def runs_of(text: str) -> list[Gram]:
+    """Return a text's runs of four words, among which its start and its end count as words."""
+    words = ["<"] * 3 + words_of(text) + [">"]
+    return [tuple(words[start : start + 4]) for start in range(len(words) - 3)]
+
+
 def length_penalty(difference: float) -> float:
     """Return CIDEr-D's factor for a difference in length."""
     return math.exp(-(difference**2) / (2 * LENGTH_DEVIATION**2))

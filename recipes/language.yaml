@@ -22,5 +22,6 @@ evidence_weight: 2.5
 coverage_weight: 0.6
 other_noun_weight: 1.0
 nameless_penalty: 2.5
+unseen_run_penalty: 0.3
 least_tag_chance: 0.7
 unfitted_doubt: 0.2

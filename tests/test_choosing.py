@@ -18,7 +18,7 @@ from nes_hf.modeling.judge import Judge
 from nes_hf.modeling.language import Language
 from nes_hf.modeling.memory import Memory, Recollection
 from nes_hf.modeling.prompts import named_captions, varied_prompts
-from nes_hf.modeling.terms import Rarity, Vocabulary
+from nes_hf.modeling.terms import Rarity, Vocabulary, runs_of
 from nes_hf.modeling.writer import Draft
 
 NOUNS = ENGLISH.term_list(["dog", "cat", "bus", "lawn"])
@@ -26,7 +26,7 @@ VOCABULARY = Vocabulary(NOUNS, ["{}"], None, torch.eye(4))
 # A dog is in all four, a cat in one, and a bus in none.
 RETRIEVED = ["A dog runs on a lawn.", "A dog runs fast.", "A dog runs away.", "A dog and a cat."]
 # A true caption's cosine is 0.5, as that of the retrieved ones is.
-CALIBRATION = SimpleNamespace(temperature=0.01, score_scale=1.6, entity_threshold=0.3)
+CALIBRATION = SimpleNamespace(temperature=0.01, score_scale=1.6)
 NO_WEIGHTS = {"caption_from": "candidates", "evidence_weight": 0, "coverage_weight": 0, "retrieved_penalty": 0}
 
 
@@ -76,6 +76,18 @@ def test_a_caption_without_a_noun_pays_its_penalty(penalty, best):
     assert ranked("Cats.", "Runs away.", nameless_penalty=penalty)[0] == best
 
 
+def test_a_sentence_pays_for_runs_of_words_that_no_caption_has_and_a_noun_alone_does_not():
+    def best(penalty, *candidates):
+        judge, draft = judge_with(unseen_run_penalty=penalty, noun_candidates=1), draft_of(*candidates)
+        vars(judge.memory)["usual_runs"] = {run for text in [*RETRIEVED, "Purple."] for run in runs_of(text)}
+        judge.rank(draft)
+        return draft.candidates[0]
+
+    cut = "A dog runs on a."  # only its ending is new, against an agreement of 1
+    assert (best(0.9, "Purple.", cut), best(1.1, "Purple.", cut)) == (cut, "Purple.")
+    assert best(9, "Purple.", "A dog.") == "A dog."
+
+
 def test_in_another_language_each_noun_costs_once():
     judge, draft = judge_with(evidence_weight=0.9, other_noun_weight=1), draft_of("Purple.", "A dog runs to a bus.")
     vars(judge.memory)["language"] = Language("de")
@@ -94,7 +106,7 @@ def test_a_noun_that_the_whole_datastore_has_gains_nothing_from_being_retrieved(
     assert list(draft.recalled.kept) == kept
 
 
-@pytest.mark.parametrize(("cosine", "lift"), [(0.9, 1), (0.4, 0.5), (0.1, 0)])
+@pytest.mark.parametrize(("cosine", "lift"), [(0.9, 1), (0.65 / 1.6, 0.5), (0.1, 0)])
 def test_captions_vouch_for_a_noun_as_far_as_they_are_near_the_photo(cosine, lift):
     """The bus, which is usual and was not retrieved, is as unlikely on any photo."""
     judge, draft = judge_with(noun_weights=[0, 0, 1, 0]), draft_of()

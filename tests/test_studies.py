@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import tiny
@@ -10,7 +11,9 @@ import yaml
 
 from nes_hf.modeling.configuration_nes import NesConfig
 from nes_hf.modeling.prefix import Suppression
+from nes_hf.research.experiment import Experiment
 from nes_hf.research.kept_results import KeptResults
+from nes_hf.research.plans import read_plan
 from nes_hf.research.verdicts import verdict_of
 
 
@@ -154,3 +157,11 @@ def test_each_reading_of_suppression_scales_its_own_unit(unit, tokens, heads):
     changed = ~torch.isclose(suppressed, prefix)[0].view(5, 4, 4).all(-1)
     assert (int(changed.any(1).sum()), int(changed.any(0).sum())) == (tokens, heads)
     assert float(share) == pytest.approx(tokens * heads / 20)
+
+
+def test_the_page_of_claims_has_the_verdicts_that_the_kept_results_give(real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Experiment, "make", None)  # a missing row would train for hours
+    root, variables = Path(__file__).parents[1], {"data": real_data, "synonyms": str(real_data / "chair_synonyms.txt")}
+    experiment = Experiment(read_plan("plans/claims", variables), tmp_path, root / "results" / "claims")
+    for name in experiment.plan["verdicts"]:
+        assert experiment.verdicts(name) in (root / "docs" / "claims.md").read_text("utf-8")
