@@ -24,4 +24,4 @@ other_noun_weight: 1.0
 nameless_penalty: 2.5
 unseen_run_penalty: 0.3
 least_tag_chance: 0.7
-unfitted_doubt: 0.2
+unfitted_doubt: 0.07
