@@ -232,6 +232,15 @@ def test_a_language_without_a_pipeline_says_what_is_lost_or_is_refused(caplog, m
         find_entities(["สุนัขวิ่งบนหญ้า"], "th")
 
 
+def test_where_any_word_is_an_entity_each_one_costs_less(abroad, tmp_path):
+    def weight(name, **changes):
+        run = settings(abroad, "de") | {"spacy_model": "none", "max_steps": 1, "evidence_weight": 5.0} | changes
+        return nes_hf.load_model(nes_hf.train(**run, output_dir=tmp_path / name)).config.evidence_weight
+
+    (tmp_path / "nouns.txt").write_text("\n".join(map(noun, THINGS["de"])), "utf-8")
+    assert (weight("words"), weight("nouns", terms=tmp_path / "nouns.txt")) == (2, 5)
+
+
 def test_german_forms_and_articles_come_from_the_tagger(tmp_path):
     pytest.importorskip(PIPELINES["de"])
     texts = ["Ein Hund läuft.", "Zwei Hunde laufen.", "Eine Frau mit einem Hund.", "Ein Mann steht neben Männern."]

@@ -40,6 +40,7 @@ from nes_hf.training.trainer import NesTrainer, Validation
 logger = logging.getLogger(__name__)
 
 MOST_EPOCHS = 20  # to which `least_steps` may stretch a run
+UNTAGGED_NOUN_SHARE = 0.4  # what an entity counts for where verbs and adjectives are entities too
 
 
 def _continued_model(
@@ -71,6 +72,8 @@ def _model(settings: dict[str, Any], arguments: NesArguments, captions: list[str
     # A narrow decoder takes only English tokens from a pretrained one, which are of no use in another language.
     decoder = open_decoder(config.decoder) if is_english(config.language) or not config.decoder_width else None
     language, terms = find_entities(captions, config.language, arguments.terms, arguments.spacy_model)
+    if not (language.pipeline or arguments.terms):  # or a single word would beat most true sentences
+        config.evidence_weight *= UNTAGGED_NOUN_SHARE
     for encoder in encoders:
         encoder.text_tower = config.text_tower
         prepare_encoder(encoder, captions, language)
