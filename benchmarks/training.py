@@ -78,6 +78,8 @@ def steps(inputs: Inputs) -> dict[str, Any]:
     rate = BATCH * len(sample) / timed(lambda: [step(batch, False) for batch in sample])[0]
     peak = torch.cuda.max_memory_allocated() / 1e9 if device.type == "cuda" else None
     plain_rate = BATCH * len(middle) / timed(lambda: [step(batch, True) for batch in middle])[0]
+    if device.type == "cuda":
+        torch.cuda.set_per_process_memory_fraction(1.0)
     return {
         "precision": str(dtype),
         "captions_per_second": rate,

@@ -306,14 +306,14 @@ verdicts:
         expected: higher
       - claim: "NES beats IFCap in its own domain (CIDEr)"
         paper: "109.9 against 108.0"
-        differs: "the same, with photos for under a third of the captions"
+        differs: "one seed each, with photos for under a third of the captions"
         table: from_coco
         row: NES
         against: IFCap
         metric: cider
         expected: higher
       - claim: "NES is better on unfamiliar photos"
-        paper: "72.6 against 60.2 CIDEr"
+        paper: "72.6 against 60.2 CIDEr, out of domain"
         differs: "the share that name their subject on things/dev, for nocaps"
         table: from_coco
         row: NES
@@ -344,9 +344,17 @@ verdicts:
         against: Neither, every entity
         metric: cider
         expected: higher
+      - claim: "Filtering adds CIDEr, in the other reading"
+        paper: "83.9 against 83.0"
+        differs: "filtering off is IFCap's votes, as the paper's figures imply"
+        table: ablation
+        row: No suppression
+        against: Neither
+        metric: cider
+        expected: higher
       - claim: "Filtering adds recall"
         paper: "44.1 against 40.8"
-        differs: "filtering off is IFCap's votes, as the paper's figures imply"
+        differs: "the same"
         table: ablation
         row: No suppression
         against: Neither
@@ -368,7 +376,7 @@ verdicts:
         against: No suppression
         metric: chair_s
         expected: lower
-      - claim: "Synthetic images serve as well as photos for retrieval"
+      - claim: "Synthetic images retrieve more accurately than text"
         paper: "Figure 3"
         differs: "Stable Diffusion was not run"
   see_or_guess_verdicts:
