@@ -86,7 +86,11 @@ class Evidence:
 
     def familiarity(self) -> float:
         """Return how well the nearest captions fit the photo, from 0 for unrelated ones to 1 for true ones."""
-        score = self.memory.encoder.calibration.score_scale * self.photo_signals()["nearness"]
+        photo, rows = self.recalled.photo, self.recalled.rows[: self.settings.near_captions]
+        nearness = self.photo_signals()["nearness"]
+        if photo.query is not None and rows:  # those cosines are the retrieval encoder's, on another scale
+            nearness = float((self.memory.captions.features_of(torch.tensor(rows)) @ photo.vector).mean())
+        score = self.memory.encoder.calibration.score_scale * nearness
         return min(1.0, max(0.0, (score - UNRELATED_SCORE) / (TRUE_PAIR_SCORE - UNRELATED_SCORE)))
 
     def noun_signals(self, noun: str) -> Signals:
@@ -117,7 +121,7 @@ class Evidence:
         if not self.settings.noun_weights:
             return self.wide[name]
         # A noun that most of the datastore has is retrieved for any photo, so only its lift above that counts.
-        lift = self.wide[name] - self.memory.usual_noun_shares[name]
+        lift: float = self.wide[name] - self.memory.usual_noun_shares[name]
         lift = min(lift, lift * self.familiarity())  # captions that are far from the photo vouch for nothing
         for_region, for_whole, for_lift, bias = self.settings.noun_weights
         for_share = for_region if len(self.vectors) > 1 else for_whole

@@ -116,6 +116,14 @@ def test_captions_vouch_for_a_noun_as_far_as_they_are_near_the_photo(cosine, lif
     assert chances == pytest.approx({"dog": 1 / (1 + math.exp(-lift)), "bus": 1 / (1 + math.exp(0.5))})
 
 
+def test_a_retrieval_encoders_cosines_do_not_decide_how_near_the_captions_are():
+    judge, draft = judge_with(noun_weights=[0, 0, 1, 0]), draft_of()
+    unrelated = SimpleNamespace(features_of=lambda rows: torch.eye(4)[[3] * len(rows)])
+    vars(judge.memory).update(datastore=unrelated, usual_noun_shares=Counter())
+    draft.recalled.photo = PhotoFeatures(torch.eye(4)[0], query=torch.ones(2))
+    assert judge.noun_chances(draft)("A dog.") == {"dog": 0.5}
+
+
 def test_a_noun_is_weighed_by_its_best_region_where_there_are_regions():
     judge, draft = judge_with(noun_weights=[0.5, 9, 0, 0]), draft_of()
     vars(judge.memory)["usual_noun_shares"] = Counter()
