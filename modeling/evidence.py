@@ -4,7 +4,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -84,8 +84,9 @@ class Evidence:
         nearest = self.recalled.cosines[: self.settings.near_captions]
         return {"nearness": sum(nearest) / max(1, len(nearest))}
 
+    @cached_property
     def familiarity(self) -> float:
-        """Return how well the nearest captions fit the photo, from 0 for unrelated ones to 1 for true ones."""
+        """How well the nearest captions fit the photo, from 0 for unrelated ones to 1 for true ones."""
         photo, rows = self.recalled.photo, self.recalled.rows[: self.settings.near_captions]
         nearness = self.photo_signals()["nearness"]
         if photo.query is not None and rows:  # those cosines are the retrieval encoder's, on another scale
@@ -122,7 +123,7 @@ class Evidence:
             return self.wide[name]
         # A noun that most of the datastore has is retrieved for any photo, so only its lift above that counts.
         lift: float = self.wide[name] - self.memory.usual_noun_shares[name]
-        lift = min(lift, lift * self.familiarity())  # captions that are far from the photo vouch for nothing
+        lift = min(lift, lift * self.familiarity)  # captions that are far from the photo vouch for nothing
         for_region, for_whole, for_lift, bias = self.settings.noun_weights
         for_share = for_region if len(self.vectors) > 1 else for_whole
         return chance_of(for_share * self.noun_signals(noun)["region_log_share"] + for_lift * lift + bias)
